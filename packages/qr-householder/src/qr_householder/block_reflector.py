@@ -1,0 +1,152 @@
+"""A product of Householder reflectors in compact WY form, Q = I - V T V', and its application.
+
+The kernels hold C transposed: C' -= ((C' V) T) V'. That makes the operand which must be split on
+the fly the left one, and V and T go from memory to the tensor cores as they are.
+"""
+
+from typing import NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+
+from qr_householder.partial_sums import Chunks, condense, load_sum, locate
+from qr_householder.product import allocate_split, load_split, product, split_rows
+from qr_householder.tuning import PANEL, Tuning
+from registry.launch import Matrices, Plan
+from registry.launch.device import address, follow_previous, store
+
+
+class BlockReflector(NamedTuple):
+    """V, with its ones and zeros written out, and T. Both are stored split; see `product`."""
+
+    v: Matrices
+    t: Matrices
+
+    @classmethod
+    def allocate(cls, plan: Plan, batch: int, rows: int, width: int) -> "BlockReflector":
+        width = triton.cdiv(width, PANEL) * PANEL
+        return cls(
+            allocate_split(plan, batch, rows, width), allocate_split(plan, batch, width, width)
+        )
+
+    def panel(self, first: int) -> "BlockReflector":
+        """The panel whose first column is `first`. It acts on the rows from `first` on."""
+        return BlockReflector(
+            self.v.block(first, first, columns=PANEL), self.t.block(first, first, PANEL, PANEL)
+        )
+
+
+def apply_transposed(plan: Plan, reflector: BlockReflector, c: Matrices, tuning: Tuning) -> None:
+    """C = Q'C in place, for column-major `c`."""
+    if c.columns == 0:
+        return
+    width = triton.next_power_of_2(reflector.v.columns)
+    strip, stream = tuning.update(c.batch, width, c.columns)
+    strips = triton.cdiv(c.columns, strip)
+    chunks = Chunks.of(c.rows, c.batch * strips, stream)
+    programs = c.batch * chunks.count * strips
+    shared = {"STRIP": strip, "WIDTH": width, **stream.parameters}
+    with plan.scope():
+        partials = None
+        if chunks.count > 1:
+            partials = plan.allocate(torch.float32, c.batch * chunks.count, width, c.columns)
+            plan.launch(
+                _project_chunk, programs, c, reflector.v, partials, strips, *chunks, **shared
+            )
+            partials = condense(plan, partials, c.batch)
+        count = partials.batch // c.batch if partials else 0
+        plan.launch(_update, programs, c, *reflector, partials, count, strips, *chunks, **shared)
+
+
+@triton.jit
+def _load_rows(
+    a: Matrices, index: tl.tensor, first: tl.tensor, row: tl.tensor, column: tl.tensor
+) -> tl.tensor:
+    """Rows `first + row`. Columns past the edge repeat the last, which is cheaper than a mask."""
+    start = address(a, index, row, tl.minimum(column, a.columns - 1))
+    return tl.load(start + first, row < a.rows - first, 0.0)
+
+
+@triton.jit
+def _load_v(
+    v: Matrices, matrix: tl.tensor, first: tl.tensor, row: tl.tensor, column: tl.tensor
+) -> tuple:
+    high = _load_rows(v, 2 * matrix, first, row, column)
+    return high, _load_rows(v, 2 * matrix + 1, first, row, column)
+
+
+@triton.jit
+def _project(
+    c: Matrices,
+    v: Matrices,
+    matrix: tl.tensor,
+    column: tl.tensor,
+    first: tl.tensor,
+    last: tl.tensor,
+    WIDTH: tl.constexpr,
+    ROWS: tl.constexpr,
+) -> tl.tensor:
+    """C'V for these columns of C, over a range of row tiles."""
+    total = tl.zeros((column.shape[0], WIDTH), tl.float32)
+    row, reflector = tl.arange(0, ROWS), tl.arange(0, WIDTH)[None, :]
+    for top in range(first * ROWS, last * ROWS, ROWS):
+        left = split_rows(_load_rows(c, matrix, top, row[None, :], column))
+        total += product(left, _load_v(v, matrix, top, row[:, None], reflector))
+    return total
+
+
+@triton.jit
+def _project_chunk(
+    c: Matrices,
+    v: Matrices,
+    partials: Matrices,
+    strips: tl.tensor,
+    chunks: tl.tensor,
+    chunk_tiles: tl.tensor,
+    STRIP: tl.constexpr,
+    WIDTH: tl.constexpr,
+    ROWS: tl.constexpr,
+    STAGES: tl.constexpr,
+    CHAINED: tl.constexpr,
+) -> None:
+    follow_previous(CHAINED)
+    matrix, chunk, strip, first, last = locate(strips, chunks, chunk_tiles, c.rows, ROWS)
+    column = strip * STRIP + tl.arange(0, STRIP)[:, None]
+    projection = _project(c, v, matrix, column, first, last, WIDTH, ROWS)
+    store(partials, matrix * chunks + chunk, tl.arange(0, WIDTH)[None, :], column, projection)
+
+
+@triton.jit
+def _update(
+    c: Matrices,
+    v: Matrices,
+    t: Matrices,
+    partials: Matrices,
+    count: tl.tensor,
+    strips: tl.tensor,
+    chunks: tl.tensor,
+    chunk_tiles: tl.tensor,
+    STRIP: tl.constexpr,
+    WIDTH: tl.constexpr,
+    ROWS: tl.constexpr,
+    STAGES: tl.constexpr,
+    CHAINED: tl.constexpr,
+) -> None:
+    """Without `partials`, a program has all the rows and projects them itself."""
+    follow_previous(CHAINED)
+    matrix, _, strip, first, last = locate(strips, chunks, chunk_tiles, c.rows, ROWS)
+    column = strip * STRIP + tl.arange(0, STRIP)[:, None]
+    reflector = tl.arange(0, WIDTH)
+    if partials is None:
+        projection = _project(c, v, matrix, column, first, last, WIDTH, ROWS)
+    else:
+        projection = load_sum(partials, matrix, count, reflector[None, :], column, 256 // WIDTH)
+    factor = load_split(t, matrix, reflector[:, None], reflector[None, :])
+    weights = split_rows(product(split_rows(projection), factor))
+    # Bottom up, because the rows that were read last are the likeliest to be in the cache.
+    row = tl.arange(0, ROWS)[None, :]
+    for done in tl.range(last - first, num_stages=STAGES):
+        top = (last - 1 - done) * ROWS
+        change = product(weights, _load_v(v, matrix, top, row, reflector[:, None]))
+        store(c, matrix, top + row, column, _load_rows(c, matrix, top, row, column) - change)

@@ -1,0 +1,95 @@
+"""Matrix products at float32 accuracy on float16 tensor cores.
+
+An operand is scaled by a power of two to the top of float16's range and split into x = high + low,
+which keeps 22 bits or more. Then a b = high high + high low + low high, up to rounding (Ootomo and
+Yokota, 2022). The tensor core's accumulator truncates, so the small terms go first, and callers add
+up long products tile by tile outside it.
+
+The left operand is any float32 tile; each of its rows gets its own scale. The right one has entries
+of at most 4, as V and T do, so it has a fixed scale and can be stored already split. A stored split
+is a float16 `Matrices` with two planes for each matrix: high at 2 i, low at 2 i + 1.
+"""
+
+import torch
+import triton
+import triton.language as tl
+
+from registry.launch import Matrices, Plan
+from registry.launch.device import load, store
+
+BOUNDED_SCALE = tl.constexpr(2.0**13)
+_HALVES_PER_VECTOR = 8
+
+
+def allocate_split(plan: Plan, batch: int, rows: int, columns: int) -> Matrices:
+    """Room for split matrices. The rows are rounded up, so that columns can be read in vectors."""
+    padded_rows = triton.cdiv(rows, _HALVES_PER_VECTOR) * _HALVES_PER_VECTOR
+    return plan.allocate(torch.float16, 2 * batch, padded_rows, columns)
+
+
+@triton.jit
+def _split(x: tl.tensor) -> tuple:
+    high = x.to(tl.float16)
+    return high, (x - high.to(tl.float32)).to(tl.float16)
+
+
+@triton.jit
+def power_of_two(exponent: tl.tensor) -> tl.tensor:
+    """2 ** exponent in float32, for an exponent from -126 to 127."""
+    return ((exponent + 127) << 23).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def exponent_of(magnitude: tl.tensor) -> tl.tensor:
+    """floor(log2(magnitude)); -127 for zero and subnormals, 128 for Inf and NaN."""
+    return ((magnitude.to(tl.int32, bitcast=True) >> 23) & 0xFF) - 127
+
+
+@triton.jit
+def split_rows(x: tl.tensor) -> tuple:
+    """Any float32 tile as a left operand: (high, low, the factor that undoes both scales)."""
+    shift = tl.maximum(exponent_of(tl.max(tl.abs(x), 1)) - 14, -126)[:, None]
+    high, low = _split(x * power_of_two(-shift))
+    return high, low, power_of_two(shift) * (1 / BOUNDED_SCALE)
+
+
+@triton.jit
+def split_bounded(x: tl.tensor) -> tuple:
+    """A tile with entries of at most 4 as a right operand: (high, low)."""
+    return _split(x * BOUNDED_SCALE)
+
+
+@triton.jit
+def as_left(bounded: tl.tuple) -> tuple:
+    """A right operand as a left one."""
+    return bounded[0], bounded[1], 1 / (BOUNDED_SCALE * BOUNDED_SCALE)
+
+
+@triton.jit
+def product(left: tl.tuple, right: tl.tuple) -> tl.tensor:
+    """left @ right in float32. Keep the inner dimension to 128 or less."""
+    small_terms = tl.dot(left[0], right[1], tl.dot(left[1], right[0]))
+    return tl.dot(left[0], right[0], small_terms) * left[2]
+
+
+@triton.jit
+def load_split(
+    planes: Matrices, index: tl.tensor, row: tl.tensor, column: tl.tensor, mask: tl.tensor = True
+) -> tuple:
+    return load(planes, 2 * index, row, column, mask), load(
+        planes, 2 * index + 1, row, column, mask
+    )
+
+
+@triton.jit
+def store_split(
+    planes: Matrices,
+    index: tl.tensor,
+    row: tl.tensor,
+    column: tl.tensor,
+    values: tl.tensor,
+    mask: tl.tensor = True,
+) -> None:
+    high, low = split_bounded(values)
+    store(planes, 2 * index, row, column, high, mask)
+    store(planes, 2 * index + 1, row, column, low, mask)

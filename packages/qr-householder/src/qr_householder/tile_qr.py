@@ -1,0 +1,210 @@
+"""Unblocked Householder QR of matrices that fit in registers: small ones whole, and panels.
+
+Step k reflects the column x = A[k:, k] onto beta e1 with u = x - beta e1, whose first entry is the
+pivot. One pass of dot products with the tail of x gives its norm, u'A for the columns to come, and
+for the finished ones the overlaps that T needs. The results are LAPACK's: v = u / pivot below the
+diagonal, R on and above it, and tau = -pivot / beta, or 0 where the tail is already zero.
+
+The tile's axes are (matrix, row, warp, column group, column lane). Rows are dealt to the warps in
+turn, so all warps shed finished rows at the same rate.
+"""
+
+import triton
+import triton.language as tl
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+
+from qr_householder.product import exponent_of, power_of_two, store_split
+from qr_householder.registers import coalesced, entry, indices, pick, reshape_to
+from qr_householder.t_factor import form_panel_t
+from qr_householder.tuning import Tile
+from registry.launch import Matrices, Plan
+from registry.launch.device import follow_previous, load, store
+
+# Columns are scaled to a peak near 1. A tail whose square is below this is 1e-15 of that peak, far
+# under rounding error, and the sums of squares that remain cannot underflow.
+_NEGLIGIBLE = gl.constexpr(2.0**-100)
+
+
+def factor_tile(
+    plan: Plan,
+    source: Matrices,
+    packed: Matrices,
+    tau: Matrices,
+    tile: Tile,
+    v: Matrices | None = None,
+    t: Matrices | None = None,
+) -> None:
+    """Factors `source` into `packed`, which may be the same memory, and the column vectors `tau`.
+
+    For a panel, it also writes the split forms of `v` and `t`.
+    """
+    with plan.scope():
+        overlaps = (
+            t and plan.allocate(packed.data.dtype, source.batch, tile.columns, tile.columns).data
+        )
+        plan.launch(
+            _factor_tile,
+            triton.cdiv(source.batch, tile.matrices),
+            *(source, packed, tau, v, t, overlaps),
+            SHAPE=tile.shape,
+            LANES=tile.lanes,
+            WARPS=tile.warps,
+            SOURCE_AXIS=1 if source.row_stride == 1 else 2,
+            num_warps=tile.row_warps * tile.matrix_warps,
+        )
+
+
+@gluon.constexpr_function
+def _layout(lanes: tuple, warps: tuple) -> object:
+    return gl.BlockedLayout([1] * 5, list(lanes), list(warps), [4, 3, 2, 1, 0])
+
+
+@gluon.constexpr_function
+def _spread_layout(rank: int, warps: int) -> object:
+    """Columns over all 32 lanes, a copy in each warp. A sixth axis stays within the thread."""
+    ones = [1] * rank
+    lanes, copies = [*ones[:4], 32, *ones[5:]], [warps, *ones[1:]]
+    return gl.BlockedLayout(ones, lanes, copies, list(reversed(range(rank))))
+
+
+@gluon.jit
+def _sum_over_warps(first: gl.tensor, second: gl.tensor) -> tuple:
+    """Two sums in one trip through shared memory, where `gl.sum` would take two trips for each.
+
+    The sums are spread over all the lanes, so that the work for each column is done only once.
+    """
+    WARPS: gl.constexpr = first.shape[2]
+    if WARPS > 1:
+        SHAPE: gl.constexpr = (1, 1, WARPS, first.shape[3] * first.shape[4] // 32, 32, 2)
+        both = reshape_to(gl.join(first, second), SHAPE, _spread_layout(6, WARPS))
+        first, second = gl.split(gl.sum(both, 2, keep_dims=True))
+        first = gl.convert_layout(first, _spread_layout(5, WARPS))
+        second = gl.convert_layout(second, _spread_layout(5, WARPS))
+    return first, second
+
+
+@gluon.jit
+def _to_tile(spread: gl.tensor, column: gl.tensor) -> gl.tensor:
+    """Undoes the spreading of `_sum_over_warps`, by shuffles; `convert_layout` would use barriers."""
+    if spread.shape[4] != column.shape[4]:
+        spread = gl.gather(
+            gl.reshape(spread, [spread.numel]), gl.reshape(column, [column.numel]), 0
+        )
+    LAYOUT: gl.constexpr = column.type.layout
+    return reshape_to(
+        spread, (spread.numel // column.numel, 1, 1, column.shape[3], column.shape[4]), LAYOUT
+    )
+
+
+@gluon.jit
+def _reflector(alpha: gl.tensor, tail_squared: gl.tensor) -> tuple:
+    """(beta, pivot, 2 / u'u); (alpha, 0, 0) for the identity. NaN counts as a live tail."""
+    squared = alpha * alpha + tail_squared
+    inverse = gl.rsqrt(squared)
+    norm = squared * inverse
+    norm = gl.fma(gl.fma(-norm, norm, squared), 0.5 * inverse, norm)
+    # The sign bit decides, as in LAPACK, so -0 counts as negative.
+    beta = gl.where(alpha.to(gl.int32, bitcast=True) < 0, norm, -norm)
+    pivot = alpha - beta
+    idle = tail_squared <= _NEGLIGIBLE
+    weight = gl.where(idle, 0.0, -1.0 / (beta * pivot))
+    return gl.where(idle, alpha, beta), gl.where(idle, 0.0, pivot), weight
+
+
+@gluon.jit
+def _eliminate(
+    a: gl.tensor, row: gl.tensor, column: gl.tensor, steps: gl.tensor, overlaps: gl.tensor
+) -> tuple:
+    """Returns the tile with R above the diagonal and u below it, the betas and the pivots."""
+    LAYOUT: gl.constexpr = a.type.layout
+    LANES: gl.constexpr = a.shape[4]
+    SPREAD_LANES: gl.constexpr = 32 if a.shape[2] > 1 else LANES
+    SPREAD: gl.constexpr = (a.shape[0], 1, 1, column.numel // SPREAD_LANES, SPREAD_LANES)
+    SPREAD_LAYOUT: gl.constexpr = _spread_layout(5, a.shape[2]) if a.shape[2] > 1 else LAYOUT
+    group, spread_group = indices(a.shape, 3, LAYOUT), indices(SPREAD, 3, SPREAD_LAYOUT)
+    spread_column = spread_group * SPREAD_LANES + indices(SPREAD, 4, SPREAD_LAYOUT)
+    pivots = gl.zeros(SPREAD, a.dtype, SPREAD_LAYOUT)
+    betas = pivots
+    for current in gl.static_range(min(a.shape[3], (row.numel + LANES - 1) // LANES)):
+        # These masks are known at compile time, so finished rows and columns cost nothing.
+        unfinished, past_group = row >= current * LANES, row >= (current + 1) * LANES
+        updated = unfinished & (group >= current)
+        dotted = updated if overlaps is None else unfinished
+        in_spread_group = spread_group == current * LANES // SPREAD_LANES
+        for lane in range(gl.minimum(LANES, steps - current * LANES)):
+            k = current * LANES + lane
+            on_diagonal = unfinished & ~past_group & (row == k)
+            x = entry(a, group == current, lane, 3)
+            tail = gl.where(past_group | (unfinished & (row > k)), x, 0.0)
+            dots, top = _sum_over_warps(
+                gl.sum(gl.where(dotted, tail * a, 0.0), 1, keep_dims=True),
+                pick(a, dotted & on_diagonal, 1),
+            )
+            beta, pivot, weight = _reflector(
+                entry(top, in_spread_group, k % SPREAD_LANES, 3),
+                entry(dots, in_spread_group, k % SPREAD_LANES, 3),
+            )
+            multiples = (dots + pivot * top) * weight
+            u = gl.where(on_diagonal, gl.convert_layout(pivot, LAYOUT), tail)
+            a = gl.where(
+                updated, a - u * _to_tile(gl.where(spread_column > k, multiples, 0.0), column), a
+            )
+            is_k = in_spread_group & (spread_column == k)
+            betas, pivots = gl.where(is_k, beta, betas), gl.where(is_k, pivot, pivots)
+            if overlaps is not None:
+                gl.store(overlaps + k * column.numel + spread_column, -beta * multiples)
+    return a, _to_tile(betas, column), _to_tile(pivots, column)
+
+
+@gluon.jit
+def _coordinates(first_matrix: gl.tensor, SHAPE: gl.constexpr, LAYOUT: gl.constexpr) -> tuple:
+    matrix = first_matrix + indices(SHAPE, 0, LAYOUT)
+    return matrix, indices(SHAPE, 1, LAYOUT), indices(SHAPE, 2, LAYOUT)
+
+
+@gluon.jit
+def _factor_tile(
+    source: Matrices,
+    packed: Matrices,
+    tau: Matrices,
+    v: Matrices,
+    t: Matrices,
+    overlaps: gl.tensor,
+    SHAPE: gl.constexpr,
+    LANES: gl.constexpr,
+    WARPS: gl.constexpr,
+    SOURCE_AXIS: gl.constexpr,
+    CHAINED: gl.constexpr,
+) -> None:
+    FLAT: gl.constexpr = (SHAPE[0], SHAPE[1] * SHAPE[2], SHAPE[3] * SHAPE[4])
+    LAYOUT: gl.constexpr = _layout(LANES, WARPS)
+    INPUT: gl.constexpr = coalesced(FLAT, SOURCE_AXIS, gl.num_warps())
+    OUTPUT: gl.constexpr = coalesced(FLAT, 1, gl.num_warps())
+    follow_previous(CHAINED)
+    first = gl.program_id(0).to(gl.int64) * SHAPE[0]
+    matrix, row, column = _coordinates(first, FLAT, INPUT)
+    a = reshape_to(load(source, matrix, row, column, matrix < source.batch), SHAPE, LAYOUT)
+
+    # Scaling a column by a power of two scales that column of R and changes nothing else.
+    peak = gl.max(gl.max(gl.abs(a), 1, keep_dims=True), 2, keep_dims=True)
+    exponent = gl.minimum(gl.maximum(exponent_of(peak), -126), 126)
+    row = indices(SHAPE, 1, LAYOUT) * SHAPE[2] + indices(SHAPE, 2, LAYOUT)
+    column = indices(SHAPE, 3, LAYOUT) * SHAPE[4] + indices(SHAPE, 4, LAYOUT)
+    steps = gl.minimum(source.rows, source.columns).to(gl.int32)
+    if overlaps is not None:
+        overlaps += first * column.numel * column.numel
+    a, betas, pivots = _eliminate(a * power_of_two(-exponent), row, column, steps, overlaps)
+
+    to_unit = gl.where(pivots == 0, 0.0, gl.div_rn(gl.zeros_like(pivots) + 1.0, pivots))
+    taus = gl.where(pivots == 0, 0.0, gl.div_rn(-pivots, betas))
+    matrix = first + indices(SHAPE, 0, LAYOUT)
+    store(tau, matrix, column, 0, taus, matrix < tau.batch)
+    a = gl.where(row == column, betas, a) * gl.where(row > column, to_unit, power_of_two(exponent))
+    a = reshape_to(a, FLAT, OUTPUT)
+    matrix, row, column = _coordinates(first, FLAT, OUTPUT)
+    store(packed, matrix, row, column, a, matrix < packed.batch)
+    if t is not None:
+        store_split(v, first, row, column, gl.where(row > column, a, (row == column).to(a.dtype)))
+        tl.debug_barrier()
+        form_panel_t(t, overlaps, first, taus, to_unit, steps)

@@ -1,0 +1,27 @@
+"""The interpreter accepts kernels that the compiler rejects."""
+
+import pytest
+
+from qr_householder.geqrf import plan_geqrf
+from registry.testing.compiling import GPUS, assert_compiles
+
+pytestmark = pytest.mark.compiles
+
+
+def plan(gpu, batch, m, n):
+    return plan_geqrf(GPUS[gpu], (batch, m, n), (m * n, n, 1))
+
+
+@pytest.mark.parametrize("gpu", GPUS)
+@pytest.mark.parametrize("shape", [(10000, 3, 3), (2, 20000, 300), (640, 256, 256)], ids=str)
+def test_every_kernel_on_every_architecture(gpu, shape):
+    assert_compiles(plan(gpu, *shape))
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [(9999, 8, 8), (9999, 1000, 3), (9999, 3, 100), (9999, 63, 63), (1, 1023, 40), (1, 8, 2**29)],
+    ids=str,
+)
+def test_other_tiles_alignments_and_64_bit_offsets(shape):
+    assert_compiles(plan("sm_90", *shape))

@@ -1,0 +1,75 @@
+"""`python -m registry list | explain | demo`."""
+
+import argparse
+import warnings
+
+import torch
+
+from registry import PluginWarning, demo, explain, implementations
+from registry.plugins import installed
+
+
+def _shape(text: str) -> tuple[int, ...]:
+    sizes = text.split("x")
+    if not all(size.isdecimal() for size in sizes):
+        raise argparse.ArgumentTypeError(f"expected sizes such as 40x176x176, not {text!r}")
+    return tuple(map(int, sizes))
+
+
+def _dtype(text: str) -> torch.dtype:
+    dtype = getattr(torch, text, None)
+    if not isinstance(dtype, torch.dtype):
+        raise argparse.ArgumentTypeError(f"expected a dtype such as float32, not {text!r}")
+    return dtype
+
+
+def _list(arguments: argparse.Namespace) -> None:
+    names: dict[str, list[str]] = {}
+    for offer in implementations(arguments.op):
+        names.setdefault(offer.op, []).append(offer.name)
+    for op, offers in names.items():
+        print(f"{op}: {', '.join(offers)}")
+    for name, failure in installed().failures.items():
+        print(f"{name} failed to load: {failure}")
+
+
+def _explain(arguments: argparse.Namespace) -> None:
+    if arguments.device.startswith("cuda") and not torch.cuda.is_available():
+        raise RuntimeError("torch finds no GPU on this machine")
+    one_entry = torch.empty((), dtype=arguments.dtype, device=arguments.device)
+    print(explain(arguments.op, one_entry.expand(arguments.shape)))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("python -m registry")
+    commands = parser.add_subparsers(required=True, dest="command")
+
+    command = commands.add_parser("list", help="show the installed implementations")
+    command.add_argument("op", nargs="?")
+    command.set_defaults(run=_list)
+
+    command = commands.add_parser("explain", help="show what a call would run, and why")
+    command.add_argument("op")
+    command.add_argument("shape", type=_shape, help="such as 40x176x176")
+    command.add_argument("--dtype", type=_dtype, default="float32")
+    command.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    command.set_defaults(run=_explain)
+
+    command = commands.add_parser("demo", help="factor covariance matrices, beside torch")
+    command.set_defaults(run=lambda arguments: demo.run())
+    return parser
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = _parser()
+    arguments = parser.parse_args(argv)
+    try:
+        # Each command lists the broken plugins itself.
+        with warnings.catch_warnings(action="ignore", category=PluginWarning):
+            arguments.run(arguments)
+    except (LookupError, RuntimeError) as error:
+        parser.exit(1, f"error: {error}\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,128 @@
+"""Compiles planned launches.
+
+Triton's own launcher compiles a new variant whenever an integer becomes 1 or a multiple of 16.
+Here integers are never specialised, and a `Matrices` only by its unit stride, by whether it can be
+read in vectors, and by whether it needs 64-bit offsets. So a new shape rarely compiles anything.
+"""
+
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+from triton.experimental.gluon._runtime import GluonASTSource
+
+from registry.launch.arguments import VECTOR_BYTES, Matrices, Pointer
+from registry.launch.plan import Launch
+
+_INT32_LIMIT = 2**31
+_POINTER_TYPES = {
+    torch.float16: "*fp16",
+    torch.float32: "*fp32",
+    torch.float64: "*fp64",
+    torch.int32: "*i32",
+}
+
+
+class _Type(NamedTuple):
+    """What the compiler is told about one value."""
+
+    name: str
+    constant: Any = None
+    divisibility: int = 1
+
+
+class _Variant(NamedTuple):
+    kernel: Any
+    types: tuple[_Type | Matrices, ...]
+    options: tuple[tuple[str, Any], ...]
+    capability: int
+
+
+_compiled: dict[tuple[_Variant, int | None], Any] = {}
+
+
+def compile_launches(
+    launches: Iterable[Launch], capability: int, device: int | None = None
+) -> list[Any]:
+    """Triton's `CompiledKernel` for each launch. It needs no GPU; new variants compile in parallel.
+
+    A compiled kernel binds to the device that first runs it, so each `device` has its own.
+    """
+    keys = [(_variant(launch, capability), device) for launch in launches]
+    missing = [key for key in dict.fromkeys(keys) if key not in _compiled]
+    with ThreadPoolExecutor() as pool:
+        _compiled.update(zip(missing, pool.map(_compile, (key[0] for key in missing)), strict=True))
+    return [_compiled[key] for key in keys]
+
+
+def _variant(launch: Launch, capability: int) -> _Variant:
+    types = tuple(
+        _Type("constexpr", argument) if parameter.is_constexpr else _type_of(argument)
+        for parameter, argument in zip(launch.kernel.params, launch.arguments, strict=True)
+    )
+    return _Variant(launch.kernel, types, launch.options, capability)
+
+
+def _type_of(argument: Any) -> _Type | Matrices:
+    if argument is None:
+        return _Type("constexpr")
+    if isinstance(argument, Matrices):
+        return _matrices_type(argument)
+    if isinstance(argument, Pointer):
+        divisibility = VECTOR_BYTES if argument.aligned else 1
+        return _Type(_POINTER_TYPES[argument.dtype], divisibility=divisibility)
+    if isinstance(argument, int):
+        return _Type("i32" if abs(argument) < _INT32_LIMIT else "i64")
+    raise TypeError(f"cannot pass {argument!r} to a planned kernel")
+
+
+def _matrices_type(matrices: Matrices) -> Matrices:
+    span = matrices.rows * matrices.row_stride + matrices.columns * matrices.column_stride
+    offset = _Type("i32" if span < _INT32_LIMIT else "i64")
+    types = dict.fromkeys(Matrices._fields, offset)
+    types["data"] = _Type(_POINTER_TYPES[matrices.data.dtype])
+    types["batch_stride"] = _Type("i64")
+    types["batch"] = _Type("i32" if matrices.batch < _INT32_LIMIT else "i64")
+    for unit, extent, other in (
+        ("row_stride", "rows", "column_stride"),
+        ("column_stride", "columns", "row_stride"),
+    ):
+        if getattr(matrices, unit) != 1:
+            continue
+        types[unit] = _Type("constexpr", 1)
+        vector = VECTOR_BYTES // matrices.data.dtype.itemsize
+        fields = (extent, other, "batch_stride")
+        if matrices.data.aligned and all(getattr(matrices, name) % vector == 0 for name in fields):
+            types["data"] = types["data"]._replace(divisibility=VECTOR_BYTES)
+            types |= {name: types[name]._replace(divisibility=vector) for name in fields}
+        break
+    return Matrices._make(types.values())
+
+
+def _compile(variant: _Variant) -> Any:
+    kernel = variant.kernel
+    signature: dict[str, Any] = {}
+    leaves: dict[tuple[int, ...], _Type] = {}
+    for position, (name, kind) in enumerate(zip(kernel.arg_names, variant.types, strict=True)):
+        if isinstance(kind, Matrices):
+            fields: tuple[Any, ...] = kind
+            signature[name] = Matrices._make(field.name for field in fields)
+            leaves |= {(position, index): field for index, field in enumerate(fields)}
+        else:
+            signature[name] = kind.name
+            leaves[position,] = kind
+    constants = {path: leaf.constant for path, leaf in leaves.items() if leaf.name == "constexpr"}
+    hints = {
+        path: [["tt.divisibility", leaf.divisibility]]
+        for path, leaf in leaves.items()
+        if leaf.divisibility > 1
+    }
+    source = (GluonASTSource if kernel.is_gluon() else ASTSource)(
+        kernel, signature, constants, hints
+    )
+    target = GPUTarget("cuda", variant.capability, 32)
+    return triton.compile(source, target=target, options=dict(variant.options))

@@ -1,0 +1,60 @@
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+from registry.hardware import describe
+from registry.launch import Matrices, Plan, Replay, compile_launches
+from registry.launch.device import follow_previous, load, store
+from registry.testing.compiling import GPUS
+
+
+@triton.jit
+def add(source, target, amount, CHAINED: tl.constexpr):
+    follow_previous(CHAINED)
+    row, column = tl.arange(0, 32)[:, None], tl.arange(0, 32)[None, :]
+    values = load(source, tl.program_id(0), row, column)
+    store(target, tl.program_id(0), row, column, values + amount)
+
+
+def test_a_replay_follows_its_tensors_through_views_and_workspace(device):
+    plan = Plan(describe(device))
+    source = Matrices(plan.tensor(torch.float32), 3, 5, 7, 35, 7, 1)
+    target = Matrices.column_major(plan.tensor(torch.float32), 2, 4, 5)
+    between = plan.allocate(torch.float32, 2, 4, 5)
+    plan.launch(add, 2, source.part(1, 9).block(1, 2), between, 10)
+    plan.launch(add, 2, between, target, amount=100)
+    replay = Replay(plan, device)
+    for _ in range(2):
+        A, result = torch.randn(3, 5, 7, device=device), torch.empty(2, 5, 4, device=device)
+        replay(A, result)
+        assert torch.equal(result.mT, A[1:, 1:, 2:] + 10 + 100)
+
+
+def test_scopes_share_workspace():
+    plan = Plan(GPUS["sm_90"])
+    kept = plan.allocate(torch.float32, 1, 32, 1)
+    with plan.scope():
+        first = plan.allocate(torch.float64, 1, 32, 4)
+    with plan.scope():
+        second = plan.allocate(torch.float32, 1, 32, 1)
+    assert first.data.byte_offset == second.data.byte_offset != kept.data.byte_offset
+    assert plan.workspace_bytes == 128 + 1024
+
+
+def test_a_misspelt_parameter_is_refused():
+    with pytest.raises(TypeError, match="add has no parameter ROWS"):
+        Plan(GPUS["sm_90"]).launch(add, 1, None, None, 1, ROWS=4)
+
+
+@pytest.mark.compiles
+def test_only_vector_width_and_offset_width_make_new_variants():
+    plan = Plan(GPUS["sm_90"])
+    data = plan.tensor(torch.float32)
+    for rows, columns in (4, 1), (16, 16), (20, 7), (1, 1), (17, 16), (2**16, 2**16):
+        matrices = Matrices.column_major(data, 1, rows, columns)
+        plan.launch(add, 1, matrices, matrices, columns)
+    kernels = compile_launches(plan.launches, 90)
+    assert [kernels.index(kernel) for kernel in kernels] == [0, 0, 0, 3, 3, 5]
+    assert "ld.global.v4" in kernels[0].asm["ptx"]
+    assert "ld.global.v4" not in kernels[3].asm["ptx"]
