@@ -94,7 +94,7 @@ def test_a_missing_implementation_says_what_to_install(offer):
 
 @pytest.mark.parametrize("call", [registry.get, registry.explain, registry.implementations])
 def test_an_unknown_op_lists_near_matches(call):
-    with pytest.raises(LookupError, match="unknown op 'gerqf'. Did you mean 'geqrf'"):
+    with pytest.raises(LookupError, match=r"unknown op 'gerqf'\. Did you mean 'geqrf'"):
         call("gerqf")
 
 

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
+from torch.utils._pytree import tree_flatten, tree_unflatten
 
 
 class _NoDerivative(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, op: str, tensor: torch.Tensor, compute: Callable[[], Any]) -> Any:
+    def forward(ctx: Any, op: str, tensor: torch.Tensor, results: list[Any]) -> tuple[Any, ...]:
         ctx.op = op
-        return compute()
+        return tuple(results)
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> NoReturn:
@@ -19,4 +20,6 @@ class _NoDerivative(torch.autograd.Function):
 
 def without_derivative(op: str, tensor: torch.Tensor, compute: Callable[[], Any]) -> Any:
     """`compute()`, made to raise in a backward pass instead of silently dropping the gradient."""
-    return _NoDerivative.apply(op, tensor, compute)
+    with torch.no_grad():
+        results, structure = tree_flatten(compute())
+    return tree_unflatten(_NoDerivative.apply(op, tensor, results), structure)

@@ -71,7 +71,7 @@ def _load_rows(
 @triton.jit
 def _load_v(
     v: Matrices, matrix: tl.tensor, first: tl.tensor, row: tl.tensor, column: tl.tensor
-) -> tuple:
+) -> tl.tuple:
     high = _load_rows(v, 2 * matrix, first, row, column)
     return high, _load_rows(v, 2 * matrix + 1, first, row, column)
 

@@ -47,7 +47,8 @@ def plan_geqrf(
         packed = Matrices.column_major(plan.tensor(torch.float32), batch, m, n)
         tau = Matrices.column_major(plan.tensor(torch.float32), batch, min(m, n), 1)
         for first in range(0, batch, at_once):
-            factor(plan, *(x.part(first, at_once) for x in (source, packed, tau)), tuning)
+            a, out, taus = (x.part(first, at_once) for x in (source, packed, tau))
+            factor(plan, a, out, taus, tuning)
         if plan.workspace_bytes <= allowed or at_once == 1:
             return plan
         at_once = triton.cdiv(at_once, triton.cdiv(plan.workspace_bytes, allowed))

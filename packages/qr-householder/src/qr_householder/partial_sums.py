@@ -80,7 +80,7 @@ def locate(
     chunk_tiles: tl.tensor,
     rows: tl.tensor,
     ROWS: tl.constexpr,
-) -> tuple:
+) -> tl.tuple:
     """This program's matrix, chunk and strip, and its range of row tiles.
 
     Strips of columns vary fastest, so that programs which read the same rows of V run together.

@@ -28,7 +28,7 @@ def allocate_split(plan: Plan, batch: int, rows: int, columns: int) -> Matrices:
 
 
 @triton.jit
-def _split(x: tl.tensor) -> tuple:
+def _split(x: tl.tensor) -> tl.tuple:
     high = x.to(tl.float16)
     return high, (x - high.to(tl.float32)).to(tl.float16)
 
@@ -46,7 +46,7 @@ def exponent_of(magnitude: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def split_rows(x: tl.tensor) -> tuple:
+def split_rows(x: tl.tensor) -> tl.tuple:
     """Any float32 tile as a left operand: (high, low, the factor that undoes both scales)."""
     shift = tl.maximum(exponent_of(tl.max(tl.abs(x), 1)) - 14, -126)[:, None]
     high, low = _split(x * power_of_two(-shift))
@@ -54,13 +54,13 @@ def split_rows(x: tl.tensor) -> tuple:
 
 
 @triton.jit
-def split_bounded(x: tl.tensor) -> tuple:
+def split_bounded(x: tl.tensor) -> tl.tuple:
     """A tile with entries of at most 4 as a right operand: (high, low)."""
     return _split(x * BOUNDED_SCALE)
 
 
 @triton.jit
-def as_left(bounded: tl.tuple) -> tuple:
+def as_left(bounded: tl.tuple) -> tl.tuple:
     """A right operand as a left one."""
     return bounded[0], bounded[1], 1 / (BOUNDED_SCALE * BOUNDED_SCALE)
 
@@ -75,7 +75,7 @@ def product(left: tl.tuple, right: tl.tuple) -> tl.tensor:
 @triton.jit
 def load_split(
     planes: Matrices, index: tl.tensor, row: tl.tensor, column: tl.tensor, mask: tl.tensor = True
-) -> tuple:
+) -> tl.tuple:
     return load(planes, 2 * index, row, column, mask), load(
         planes, 2 * index + 1, row, column, mask
     )

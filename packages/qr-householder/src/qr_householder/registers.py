@@ -9,7 +9,7 @@ from triton.experimental.gluon import language as gl
 
 
 @gluon.constexpr_function
-def coalesced(shape: tuple, fastest: int, warps: int) -> object:
+def coalesced(shape: tuple[int, ...], fastest: int, warps: int) -> object:
     """A layout for 16-byte accesses to float32 (matrix, row, column) tiles along axis `fastest`."""
     order = [fastest, 3 - fastest, 0]
     per_thread, lanes, warp_counts = [1, 1, 1], [1, 1, 1], [1, 1, 1]

@@ -78,7 +78,7 @@ def merge_t(plan: Plan, v: Matrices, t: Matrices, tuning: Tuning) -> None:
 
 
 @triton.jit
-def _load_v(v: Matrices, matrix: tl.tensor, row: tl.tensor, column: tl.tensor) -> tuple:
+def _load_v(v: Matrices, matrix: tl.tensor, row: tl.tensor, column: tl.tensor) -> tl.tuple:
     """Entries of the split V, before `_merge` has written the zeros above each panel."""
     return load_split(v, matrix, row, column, row >= column // _PANEL * _PANEL)
 

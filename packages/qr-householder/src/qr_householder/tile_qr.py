@@ -56,7 +56,7 @@ def factor_tile(
 
 
 @gluon.constexpr_function
-def _layout(lanes: tuple, warps: tuple) -> object:
+def _layout(lanes: tuple[int, ...], warps: tuple[int, ...]) -> object:
     return gl.BlockedLayout([1] * 5, list(lanes), list(warps), [4, 3, 2, 1, 0])
 
 
@@ -69,7 +69,7 @@ def _spread_layout(rank: int, warps: int) -> object:
 
 
 @gluon.jit
-def _sum_over_warps(first: gl.tensor, second: gl.tensor) -> tuple:
+def _sum_over_warps(first: gl.tensor, second: gl.tensor) -> gl.tuple:
     """Two sums in one trip through shared memory, where `gl.sum` would take two trips for each.
 
     The sums are spread over all the lanes, so that the work for each column is done only once.
@@ -86,7 +86,7 @@ def _sum_over_warps(first: gl.tensor, second: gl.tensor) -> tuple:
 
 @gluon.jit
 def _to_tile(spread: gl.tensor, column: gl.tensor) -> gl.tensor:
-    """Undoes the spreading of `_sum_over_warps`, by shuffles; `convert_layout` would use barriers."""
+    """Undoes the spreading of `_sum_over_warps` by shuffles; `convert_layout` uses barriers."""
     if spread.shape[4] != column.shape[4]:
         spread = gl.gather(
             gl.reshape(spread, [spread.numel]), gl.reshape(column, [column.numel]), 0
@@ -98,7 +98,7 @@ def _to_tile(spread: gl.tensor, column: gl.tensor) -> gl.tensor:
 
 
 @gluon.jit
-def _reflector(alpha: gl.tensor, tail_squared: gl.tensor) -> tuple:
+def _reflector(alpha: gl.tensor, tail_squared: gl.tensor) -> gl.tuple:
     """(beta, pivot, 2 / u'u); (alpha, 0, 0) for the identity. NaN counts as a live tail."""
     squared = alpha * alpha + tail_squared
     inverse = gl.rsqrt(squared)
@@ -115,7 +115,7 @@ def _reflector(alpha: gl.tensor, tail_squared: gl.tensor) -> tuple:
 @gluon.jit
 def _eliminate(
     a: gl.tensor, row: gl.tensor, column: gl.tensor, steps: gl.tensor, overlaps: gl.tensor
-) -> tuple:
+) -> gl.tuple:
     """Returns the tile with R above the diagonal and u below it, the betas and the pivots."""
     LAYOUT: gl.constexpr = a.type.layout
     LANES: gl.constexpr = a.shape[4]
@@ -158,7 +158,7 @@ def _eliminate(
 
 
 @gluon.jit
-def _coordinates(first_matrix: gl.tensor, SHAPE: gl.constexpr, LAYOUT: gl.constexpr) -> tuple:
+def _coordinates(first_matrix: gl.tensor, SHAPE: gl.constexpr, LAYOUT: gl.constexpr) -> gl.tuple:
     matrix = first_matrix + indices(SHAPE, 0, LAYOUT)
     return matrix, indices(SHAPE, 1, LAYOUT), indices(SHAPE, 2, LAYOUT)
 

@@ -106,12 +106,12 @@ class Tuning:
         return None
 
     def panel_tile(self, rows: int) -> Tile:
-        """A panel is bound by latency, so even a short one gets a warp on each of the 4 schedulers."""
+        """A panel is bound by latency, so even a short one gets a warp for each of 4 schedulers."""
         rows = _bucket(rows, 2 * PANEL)
         return _spread(rows, PANEL, max(rows * PANEL // _MOST_PER_THREAD, 128))
 
     def block_width(self, batch: int, m: int, n: int) -> int:
-        """Wide blocks save traffic, at the price of more launches. That pays once L2 is outgrown."""
+        """Wide blocks save traffic but add launches. That pays once the work outgrows L2."""
         return self.block or (128 if batch * m * n > 2**23 else PANEL)
 
     def update(self, batch: int, width: int, columns: int) -> tuple[int, Stream]:
@@ -132,8 +132,11 @@ class Tuning:
 
     @property
     def tail(self) -> Stream:
+        # Triton has float64 tensor-core products for these two only. Elsewhere 64 rows spill, and
+        # on sm_100 they crash Triton 3.6.
+        rows = 64 if self.hardware.capability in (80, 90) else 32
+        stream = self._stream(rows, 4, 2, 4 * self.hardware.multiprocessors, 128)
         # The Cholesky guard allows for the rounding of 1024 rows in a running sum.
-        stream = self._stream(64, 4, 2, 4 * self.hardware.multiprocessors, 128)
         return stream._replace(longest=min(stream.longest, 1024))
 
     def workspace_limit(self, input_bytes: int) -> int:

@@ -43,5 +43,5 @@ def store(
     values: tl.tensor,
     mask: tl.tensor = True,
 ) -> None:
-    """Writes those of the entries (row, column) of matrix `index` that exist and are in the mask."""
+    """Writes entries (row, column) of matrix `index`, except outside the matrix or the mask."""
     tl.store(address(matrices, index, row, column), values, inside(matrices, row, column) & mask)

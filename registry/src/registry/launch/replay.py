@@ -68,7 +68,7 @@ class Replay:
             buffer = buffers[argument.buffer]
             start = buffer.storage_offset() * buffer.itemsize + argument.byte_offset
             view = torch.empty(0, dtype=argument.dtype, device=buffer.device)
-            return view.set_(buffer.untyped_storage(), start // view.itemsize, (1,))
+            return view.set_(buffer.untyped_storage(), start // view.itemsize, (1,), (1,))
 
         for launch in launches:
             launch.kernel[launch.programs,](*map(resolve, launch.arguments))

@@ -8,9 +8,6 @@ from torch import Tensor
 
 ALLOWED_FACTOR = 4
 
-_GAUSSIAN_SAMPLES = 64
-_MANY_SAMPLES_UP_TO = 256
-
 
 class QRRatios(NamedTuple):
     """One value for each matrix, computed in float64 and the 1-norm."""
@@ -92,6 +89,7 @@ def _lapack_ratios(A: Tensor) -> Tensor:
 
 @functools.cache
 def _gaussian_worst(m: int, n: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    samples = _GAUSSIAN_SAMPLES if max(m, n) <= _MANY_SAMPLES_UP_TO else 1
+    # 64 samples up to 256 x 256, and one above. Very tall matrices get fewer, which is stricter.
+    samples = max(min(64, 64 * 256**2 // (m * n)), 1) if n <= 256 else 1
     A = torch.randn(samples, m, n, dtype=dtype, generator=torch.Generator().manual_seed(0))
     return _lapack_ratios(A.to(device)).amax(1, keepdim=True)

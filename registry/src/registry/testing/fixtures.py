@@ -37,6 +37,12 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
         pytest.skip("needs --no-interpreter")
 
 
+def pytest_runtest_teardown(item: pytest.Item) -> None:
+    # Parallel workers share the card.
+    if item.get_closest_marker("gpu"):
+        torch.cuda.empty_cache()
+
+
 @pytest.fixture(scope="session")
 def device() -> torch.device:
     """Where kernels run in this session."""
@@ -45,13 +51,17 @@ def device() -> torch.device:
 
 @pytest.fixture
 def gpu_benchmark(request: pytest.FixtureRequest) -> Callable[..., None]:
-    """`gpu_benchmark(ours, torch=theirs)` times calls with `Stopwatch` and prints them side by side.
+    """`gpu_benchmark(ours, torch=theirs)` times calls with `Stopwatch`, and prints a comparison.
 
-    pytest-benchmark holds the statistics of the first call, and its `extra_info` the peers' medians.
+    pytest-benchmark gets the statistics of `ours`, with the peers' medians as `extra_info`.
     """
     elapsed = 0.0
+
+    def measured_time() -> float:
+        return elapsed
+
     # pytest-benchmark reads this clock around each round. It advances only by what was measured.
-    request.applymarker(pytest.mark.benchmark(timer=lambda: elapsed))
+    request.applymarker(pytest.mark.benchmark(timer=measured_time))
     benchmark = request.getfixturevalue("benchmark")
     stopwatch = Stopwatch()
 

@@ -2,7 +2,7 @@
 
 The panel is a square top and a long tail. Cholesky QR in float64 compresses the tail to Q R. The
 ordinary register kernel factors the stack [top; R], which has the panel's R, tau and T, and the
-tail of V is Q times the lower half of the stack's V. This is TSQR with Cholesky QR for its one leaf.
+tail of V is Q times the lower half of the stack's V. It is TSQR with Cholesky QR for its leaf.
 
 Cholesky QR squares the condition number, so each tail is checked on the GPU (`cholesky`). One that
 fails gets a second pass, in a basis that the first pass made well-conditioned (`tail`).

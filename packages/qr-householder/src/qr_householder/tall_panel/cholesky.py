@@ -59,7 +59,7 @@ def _eliminate(square: gl.tensor) -> gl.tensor:
 
 
 @gluon.jit
-def _cholesky(g: gl.tensor, row: gl.tensor, column: gl.tensor, is_zero: gl.tensor) -> tuple:
+def _cholesky(g: gl.tensor, row: gl.tensor, column: gl.tensor, is_zero: gl.tensor) -> gl.tuple:
     """R and inv(R)'. A zero column gets a unit pivot, and stays exactly zero in both Q and R."""
     g = _eliminate(gl.where(is_zero & (row == column), 1.0, g))
     scale = gl.rsqrt(pick(g, row == column, 2))
@@ -90,7 +90,7 @@ def cholesky_pass(
     second: gl.tensor,
     CHAINED: gl.constexpr,
 ) -> None:
-    """Writes R to the lower half of `stack` and its inverse to `state`, or prepares a second pass."""
+    """Writes R to the lower half of `stack` and inv(R) to `state`, or prepares a second pass."""
     SHAPE: gl.constexpr = (1, _PANEL, _PANEL)
     LAYOUT: gl.constexpr = coalesced(SHAPE, 1, gl.num_warps())
     follow_previous(CHAINED)
