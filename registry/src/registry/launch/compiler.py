@@ -77,6 +77,8 @@ def _type_of(argument: Any) -> _Type | Matrices:
         return _Type(_POINTER_TYPES[argument.dtype], divisibility=divisibility)
     if isinstance(argument, int):
         return _Type("i32" if abs(argument) < _INT32_LIMIT else "i64")
+    if isinstance(argument, float):
+        return _Type("fp32")
     raise TypeError(f"cannot pass {argument!r} to a planned kernel")
 
 

@@ -1,5 +1,5 @@
 """The contracts of the built-in ops."""
 
-from registry.ops.qr import GEQRF
+from registry.ops import eigh, qr
 
-BUILT_IN = (GEQRF,)
+BUILT_IN = (*qr.OPS, *eigh.OPS)

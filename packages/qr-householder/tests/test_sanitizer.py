@@ -1,0 +1,25 @@
+"""Every kernel on ragged sizes, briefly enough to run under `compute-sanitizer`."""
+
+import pytest
+
+from registry.testing import assert_qr_accurate, matrices
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("copies", "m", "n", "block"),
+    [
+        (301, 3, 3, None),
+        (301, 50, 7, None),
+        (1, 127, 101, None),
+        (1, 1101, 299, 128),
+        (1, 516, 260, 96),
+        (1, 40001, 35, None),
+        (20, 41, 300, None),
+        (70, 260, 260, 128),
+    ],
+)
+def test_every_kernel(tuned, device, copies, m, n, block):
+    A = matrices(["gaussian", "ones"], m, n).repeat(copies, 1, 1)
+    packed, tau = tuned(block=block)(A.to(device))
+    assert_qr_accurate(A[-2:], packed.cpu()[-2:], tau.cpu()[-2:])

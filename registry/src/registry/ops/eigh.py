@@ -1,0 +1,157 @@
+"""Contracts of `eigh`, `eigvalsh` and `eigh_ex`. A plugin supplies one `Solver` for all three."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from registry.ops.checks import check_factorisation
+from registry.records import Condition, Implementation, Op
+
+NOT_FINITE = -1
+"""`info` for a matrix with NaN or Inf in its named triangle. Non-convergence is positive."""
+
+
+class Request(NamedTuple):
+    """What is wanted of a solver."""
+
+    lower: bool
+    """Read the lower triangle, or else the upper one."""
+    first: int
+    count: int  # type: ignore[assignment]
+    """The wanted eigenpairs, in ascending order."""
+    vectors: bool
+
+
+class EighEx(NamedTuple):
+    """The result of `eigh_ex`. Where `info` is not 0, that matrix's results are NaN."""
+
+    eigenvalues: Tensor
+    eigenvectors: Tensor
+    info: Tensor
+
+
+Solver = Callable[[Tensor, Request], EighEx]
+"""Returns column-major eigenvectors, with no columns if none are wanted, and int32 `info`."""
+
+
+def _request(A: Tensor, UPLO: str, subset: tuple[int, int] | None, vectors: bool) -> Request:
+    first, last = map(operator.index, subset) if subset is not None else (0, A.shape[-1] - 1)
+    return Request(UPLO in "Ll", first, last + 1 - first, vectors)
+
+
+def _raise_on_failure(op: str, info: Tensor) -> None:
+    # One copy is quicker than a reduction and a copy, until the batch is large.
+    if not (info.cpu() if info.numel() <= 4096 else info).any():
+        return
+    index = int(info.flatten().nonzero()[0])
+    cause = "holds NaN or Inf" if info.flatten()[index] == NOT_FINITE else "did not converge"
+    element = f"(Batch element {index}): " if info.ndim else ""
+    raise torch.linalg.LinAlgError(f"{op}: {element}The matrix {cause}.")
+
+
+def _function(op: str, solve: Solver) -> Callable[..., Any]:
+    def function(
+        A: Tensor,
+        UPLO: str = "L",
+        *,
+        subset_by_index: tuple[int, int] | None = None,
+        precision: str = "full",
+    ) -> Any:
+        result = solve(A, _request(A, UPLO, subset_by_index, vectors=op != "eigvalsh"))
+        if op == "eigh_ex":
+            return result
+        _raise_on_failure(op, result.info)
+        return (
+            result.eigenvalues if op == "eigvalsh" else torch.return_types.linalg_eigh(result[:2])
+        )
+
+    return function
+
+
+def _bind(
+    op: str,
+    A: Tensor,
+    UPLO: str = "L",
+    *,
+    subset_by_index: tuple[int, int] | None = None,
+    precision: str = "full",
+) -> tuple[Tensor, tuple[tuple[str, str]]]:
+    check_factorisation(op, A, precision)
+    m, n = A.shape[-2:]
+    if m != n:
+        raise RuntimeError(f"{op}: A must be batches of square matrices, but they are {m} by {n}")
+    if UPLO not in ("L", "U", "l", "u"):
+        error = RuntimeError if isinstance(UPLO, str) else TypeError
+        raise error(f"{op}: UPLO must be 'L' or 'U', not {UPLO!r}")
+    if subset_by_index is not None:
+        bounds = list(map(operator.index, subset_by_index))
+        if len(bounds) != 2 or not 0 <= bounds[0] <= bounds[1] < n:
+            raise ValueError(
+                f"{op}: subset_by_index must be (first, last) with 0 <= first <= last < {n}, "
+                f"not {subset_by_index!r}"
+            )
+    return A, (("precision", precision),)
+
+
+def offer_solver(
+    name: str,
+    load: Callable[[], Solver],
+    can_run: Condition,
+    should_run: Condition,
+    priority: int = 0,
+) -> list[Implementation]:
+    """The records of all three ops, for a plugin's hook."""
+
+    def load_function(op: str) -> Callable[..., Any]:
+        return _function(op, load())
+
+    return [
+        Implementation(
+            op.name, name, functools.partial(load_function, op.name), can_run, should_run, priority
+        )
+        for op in OPS
+    ]
+
+
+def guarded(solve_all: Callable[[Tensor, bool], EighEx]) -> Solver:
+    """Makes a `Solver` of a library's routine: `solve_all(A, vectors)`, on the lower triangles.
+
+    The routine gets a finite copy of A, which it may overwrite, and computes every eigenpair.
+    """
+
+    def solve(A: Tensor, request: Request) -> EighEx:
+        triangle = (A if request.lower else A.mH).tril()
+        finite = triangle.isfinite().all(-1).all(-1)
+        values, vectors, info = solve_all(
+            triangle.where(finite[..., None, None], 0), request.vectors
+        )
+        info = info.where(finite, NOT_FINITE)
+        solved, wanted = (info == 0)[..., None], slice(request.first, request.first + request.count)
+        vectors = vectors.mT[..., wanted, :].where(solved[..., None], torch.nan).contiguous().mT
+        return EighEx(values[..., wanted].where(solved, torch.nan), vectors, info)
+
+    return solve
+
+
+def _torch_solve_all(A: Tensor, vectors: bool) -> EighEx:
+    info = torch.zeros(A.shape[:-2], dtype=torch.int32, device=A.device)
+    try:
+        if vectors:
+            return EighEx(*torch.linalg.eigh(A), info)
+        return EighEx(torch.linalg.eigvalsh(A), A[..., :0], info)
+    except torch.linalg.LinAlgError:
+        # torch gives up on the whole batch, so find the matrices concerned.
+        if A.ndim == 2:
+            return EighEx(A.diagonal().real, A if vectors else A[:, :0], info + 1)
+        results = [_torch_solve_all(part, vectors) for part in A]
+        return EighEx(*(torch.stack(field) for field in zip(*results, strict=True)))
+
+
+OPS = tuple(
+    Op(name, functools.partial(_bind, name), _function(name, guarded(_torch_solve_all)))
+    for name in ("eigh", "eigvalsh", "eigh_ex")
+)
