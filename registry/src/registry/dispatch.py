@@ -5,14 +5,17 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
-from registry.autograd import without_derivative
+from registry.autograd import NOT_DIFFERENTIABLE, attach
 from registry.hardware import describe
 from registry.plugins import FALLBACK, installed
-from registry.records import Implementation, Problem
+from registry.records import Forward, Implementation, Options, Problem
 from registry.selection import Explanation, cannot_run, find, select
 
 _CACHED_PROBLEMS = 4096
+_has_storage = torch._C._has_storage
+_transforms_active = torch._C._are_functorch_transforms_active
 
 
 def get(op: str, *, impl: str | None = None) -> Callable[..., Any]:
@@ -26,9 +29,10 @@ def get(op: str, *, impl: str | None = None) -> Callable[..., Any]:
 
 def explain(op: str, *args: Any, **kwargs: Any) -> Explanation:
     """What `get(op)(*args, **kwargs)` would run, and why."""
-    tensor, options = installed().op(op).bind(*args, **kwargs)
-    problem = Problem(tuple(tensor.shape), tensor.dtype, describe(tensor.device), options)
-    return select(installed(), op, problem, _unreadable(type(tensor), tensor.layout))
+    x, options = installed().op(op).bind(*args, **kwargs)
+    needs_gradient = x.requires_grad and torch.is_grad_enabled()
+    problem = Problem(tuple(x.shape), x.dtype, describe(x.device), options, needs_gradient)
+    return select(installed(), op, problem, _unreadable(x, args, kwargs))
 
 
 def implementations(op: str | None = None) -> list[Implementation]:
@@ -37,43 +41,69 @@ def implementations(op: str | None = None) -> list[Implementation]:
     return [offer for name in ops for offer in installed().offers(name)]
 
 
-def _unreadable(kind: type, layout: torch.layout) -> str | None:
-    """Kernels read raw memory, which these tensors may not have."""
-    if layout != torch.strided:
-        return f"needs a dense tensor, not {layout}"
-    if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:  # type: ignore[attr-defined]
+def _unreadable(x: torch.Tensor, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
+    """Kernels read raw memory, which a tensor may not have, and which holds no derivatives."""
+    if _transforms_active() or forward_ad._current_level >= 0:
+        return "does not run under torch.func or forward-mode differentiation"
+    if not _has_storage(x):
+        return "needs a dense tensor with memory of its own"
+    kind: Any = type(x)
+    if kind is not torch.Tensor and kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         return f"needs a plain tensor, not {kind.__name__}"
+    for other in (*args, *kwargs.values()) if kwargs else args:
+        if other is not x and getattr(other, "requires_grad", False) and torch.is_grad_enabled():
+            return "differentiates only with respect to its first tensor"
     return None
 
 
 @functools.cache
-def _dispatcher(op: str, impl: str | None) -> Callable[..., Any]:
-    bind = installed().op(op).bind
+def _dispatcher(op: str, impl: str | None, preferred: str | None = None) -> Callable[..., Any]:
+    """`impl` must run each call. `preferred` runs those that it can."""
+    contract = installed().op(op)
+    bind, takes_options = contract.bind, contract.takes_options
     forced = None if impl is None else find(installed(), op, impl)
+
+    def offer_for(problem: Problem, unreadable: str | None) -> Implementation:
+        if forced:
+            if reason := cannot_run(installed(), forced, problem, unreadable):
+                raise RuntimeError(f"{forced.name} cannot run {op} of {problem}: {reason}")
+            return forced
+        for offer in installed().offers(op):
+            if offer.name == preferred and not cannot_run(installed(), offer, problem, unreadable):
+                return offer
+        return find(installed(), op, select(installed(), op, problem, unreadable).winner)
 
     @functools.lru_cache(_CACHED_PROBLEMS)
     def choose(
         shape: torch.Size,
         dtype: torch.dtype,
         device: torch.device,
-        options: tuple[tuple[str, Any], ...],
-        kind: type,
-        layout: torch.layout,
-    ) -> tuple[Callable[..., Any], bool]:
-        problem = Problem(tuple(shape), dtype, describe(device), options)
-        unreadable = _unreadable(kind, layout)
-        if forced and (reason := cannot_run(forced, problem, unreadable)):
-            raise RuntimeError(f"{forced.name} cannot run {op} of {problem}: {reason}")
-        offer = forced or find(installed(), op, select(installed(), op, problem, unreadable).winner)
-        return offer.load(), offer.name == FALLBACK
+        options: Options,
+        needs_gradient: bool,
+        unreadable: str | None,
+    ) -> tuple[Callable[..., Any], tuple[Any, ...], Forward | None]:
+        problem = Problem(tuple(shape), dtype, describe(device), options, needs_gradient)
+        offer = offer_for(problem, unreadable)
+        forward = None
+        if needs_gradient and offer.name != FALLBACK:
+            get_alike = functools.partial(_dispatcher, impl=None, preferred=offer.name)
+            forward = Forward(op, shape, dict(options), (), get_alike)
+        return offer.load(), tuple(value for _, value in options), forward
 
     def call(*args: Any, **kwargs: Any) -> Any:
         x, options = bind(*args, **kwargs)
-        function, is_torch = choose(x.shape, x.dtype, x.device, options, type(x), x.layout)
-        if x.requires_grad and not is_torch and torch.is_grad_enabled():
-            return without_derivative(op, x, lambda: function(*args, **kwargs))
-        return function(*args, **kwargs)
+        needs_gradient = x.requires_grad and torch.is_grad_enabled()
+        function, values, forward = choose(
+            x.shape, x.dtype, x.device, options, needs_gradient, _unreadable(x, args, kwargs)
+        )
+        if takes_options:
+            args, kwargs = (x, *values), {}
+        if forward is None:
+            return function(*args, **kwargs)
+        with torch.no_grad():
+            results = function(*args, **kwargs)
+        return attach(contract.derivative or NOT_DIFFERENTIABLE, forward, x, results)
 
     call.__name__ = call.__qualname__ = op
-    call.__wrapped__ = installed().op(op).fallback  # type: ignore[attr-defined]
+    call.__wrapped__ = bind if takes_options else contract.fallback  # type: ignore[attr-defined]
     return call

@@ -8,6 +8,9 @@ import torch
 
 from registry.hardware import Hardware
 
+Options = tuple[tuple[str, Any], ...]
+"""Hashable (name, value) pairs."""
+
 
 class Problem(NamedTuple):
     """All that selection may depend on. It holds no tensor values."""
@@ -15,12 +18,14 @@ class Problem(NamedTuple):
     shape: tuple[int, ...]
     dtype: torch.dtype
     hardware: Hardware
-    options: tuple[tuple[str, Any], ...] = ()
+    options: Options = ()
+    needs_gradient: bool = False
 
     def __str__(self) -> str:
         dtype = str(self.dtype).removeprefix("torch.")
         options = "".join(f", {name}={value!r}" for name, value in self.options)
-        return f"{dtype} {'x'.join(map(str, self.shape))} on {self.hardware}{options}"
+        gradient = ", with a gradient" if self.needs_gradient else ""
+        return f"{dtype} {'x'.join(map(str, self.shape))} on {self.hardware}{options}{gradient}"
 
 
 Condition = Callable[[Problem], str | None]
@@ -31,16 +36,49 @@ def no_objection(problem: Problem) -> None:
     return None
 
 
+class Forward(NamedTuple):
+    """What a backward pass knows about the call that it differentiates."""
+
+    op: str
+    shape: torch.Size
+    """The input's."""
+    options: dict[str, Any]
+    saved: tuple[torch.Tensor, ...]
+    """The input if `saves_input`, then the results if `saves_results`."""
+    get: Callable[[str], Callable[..., Any]]
+    """As `registry.get`, but keeps to the implementation that ran the call wherever that can."""
+
+
+@dataclass(frozen=True)
+class Derivative:
+    """How to differentiate an op with respect to the tensor that its `bind` returns."""
+
+    backward: Callable[..., torch.Tensor]
+    """`backward(forward, *gradients)` returns the input's gradient. It gets one gradient for each
+    result, None for an unused one. It must consist of differentiable torch and registry ops, which
+    is what makes higher orders right."""
+    saves_input: bool = False
+    saves_results: bool = False
+    can_run: Condition = no_objection
+    """Objects to the problems that `backward` does not cover. They go to torch."""
+
+
 @dataclass(frozen=True)
 class Op:
     """An op's contract, which all its implementations share."""
 
     name: str
-    bind: Callable[..., tuple[torch.Tensor, tuple[tuple[str, Any], ...]]]
+    bind: Callable[..., tuple[torch.Tensor, Options]]
     """Has the op's signature. Checks the arguments, then returns the tensor whose shape, dtype and
-    device decide the selection, and the options that do, as hashable (name, value) pairs."""
+    device decide the selection, and the options that do."""
     fallback: Callable[..., Any]
     """The op in plain torch."""
+    derivative: Derivative | None = None
+    """Without one, a call that needs a gradient goes to torch. If it is forced onto a plugin, its
+    backward pass raises. Where torch has none either, use `autograd.NOT_DIFFERENTIABLE`."""
+    takes_options: bool = False
+    """The options say all there is to say about a call. Implementations and `fallback` then get the
+    tensor and the options' values, in order, and need not parse the caller's arguments again."""
 
 
 @dataclass(frozen=True)

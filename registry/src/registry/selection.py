@@ -31,8 +31,10 @@ def select(installed: Installed, op: str, problem: Problem, unreadable: str | No
     """`unreadable` says why no plugin can be handed the tensor, if that is so."""
     winner, reasons = "", {}
     for offer in installed.offers(op):
-        if reason := cannot_run(offer, problem, unreadable):
+        if reason := cannot_run(installed, offer, problem, unreadable):
             reasons[offer.name] = f"cannot run: {reason}"
+        elif offer.name != FALLBACK and problem.needs_gradient and not installed.op(op).derivative:
+            reasons[offer.name] = f"should not run: only torch differentiates {op}"
         elif reason := _ask(offer.should_run, problem):
             reasons[offer.name] = f"should not run: {reason}"
         elif winner:
@@ -42,10 +44,15 @@ def select(installed: Installed, op: str, problem: Problem, unreadable: str | No
     return Explanation(op, problem, winner, reasons, dict(installed.failures))
 
 
-def cannot_run(offer: Implementation, problem: Problem, unreadable: str | None) -> str | None:
-    if unreadable and offer.name != FALLBACK:
-        return unreadable
-    return _ask(offer.can_run, problem)
+def cannot_run(
+    installed: Installed, offer: Implementation, problem: Problem, unreadable: str | None
+) -> str | None:
+    if offer.name == FALLBACK:
+        return None
+    reason = unreadable or _ask(offer.can_run, problem)
+    if problem.needs_gradient and (derivative := installed.op(offer.op).derivative):
+        return reason or _ask(derivative.can_run, problem)
+    return reason
 
 
 def _ask(condition: Condition, problem: Problem) -> str | None:

@@ -1,0 +1,91 @@
+"""A call that needs a gradient gets the right one, or goes to torch, or raises."""
+
+import pytest
+import torch
+from torch.autograd import forward_ad, gradcheck, gradgradcheck
+
+import registry
+
+PLUGIN = """
+    from registry.records import Derivative
+
+    def bind(x, rate=1.0):
+        return x, (("rate", float(rate)),)
+
+    def backward(forward, of_growth, of_square):
+        x, growth, _ = forward.saved
+        parts = (of_growth, forward.options["rate"] * growth), (of_square, 2 * x)
+        return sum(gradient * slope for gradient, slope in parts if gradient is not None)
+
+    def plain(x, rate=1.0):
+        return (rate * x).exp(), x * x
+
+    def kernel(x, rate=1.0):
+        return plain(torch.from_numpy(x.detach().numpy()), rate)
+
+    def only_growth(problem):
+        return "cannot differentiate decay" if dict(problem.options)["rate"] < 0 else None
+
+    @hookimpl
+    def kernel_implementations():
+        derivative = Derivative(backward, True, True, only_growth)
+        return [
+            Op("grow", bind, plain, derivative),
+            Op("bare", bind, plain),
+            *(Implementation(op, "kernel", lambda: kernel) for op in ("grow", "bare")),
+        ]
+"""
+
+
+@pytest.fixture
+def x(install):
+    install("kernel", PLUGIN)
+    return torch.linspace(-1, 1, 4, dtype=torch.float64, requires_grad=True)
+
+
+def test_a_derivative_serves_the_first_and_second_order(x):
+    grow = registry.get("grow", impl="kernel")
+    assert gradcheck(lambda x: grow(x, 0.5), x)
+    assert gradgradcheck(lambda x: grow(x, rate=0.5), x)
+
+
+def test_changing_a_saved_result_is_noticed(x):
+    growth, _ = registry.get("grow")(x)
+    growth.add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        growth.sum().backward()
+
+
+def test_what_the_derivative_does_not_cover_goes_to_torch(x):
+    assert registry.explain("grow", x, 1.0).winner == "kernel"
+    assert registry.explain("grow", x.detach(), -1.0).winner == "kernel"
+    assert "decay" in registry.explain("grow", x, -1.0).reasons["kernel"]
+    with pytest.raises(RuntimeError, match="with a gradient: cannot differentiate decay"):
+        registry.get("grow", impl="kernel")(x, -1.0)
+
+
+def test_an_op_without_a_derivative_goes_to_torch_or_raises(x):
+    assert "only torch differentiates" in registry.explain("bare", x).reasons["kernel"]
+    assert gradcheck(registry.get("bare"), x)
+    with torch.no_grad():
+        assert registry.explain("bare", x).winner == "kernel"
+    growth, _ = registry.get("bare", impl="kernel")(x)
+    with pytest.raises(NotImplementedError, match="derivative for 'bare'"):
+        growth.sum().backward()
+
+
+def test_a_gradient_for_another_argument_goes_to_torch(x):
+    rate = torch.tensor(2.0, requires_grad=True)
+    grow, constant = registry.get("grow"), x.detach()
+    with pytest.warns(UserWarning, match="requires_grad"):
+        results = grow(constant, rate), grow(constant, rate=rate)
+    assert all(growth.requires_grad for growth, _ in results)
+
+
+def test_forward_mode_and_function_transforms_go_to_torch(x):
+    grow, x = registry.get("grow"), x.detach()
+    with forward_ad.dual_level():
+        _, square = grow(forward_ad.make_dual(x, torch.ones_like(x)))
+        assert torch.equal(forward_ad.unpack_dual(square).tangent, 2 * x)
+    assert torch.equal(torch.func.grad(lambda x: grow(x)[1].sum())(x), 2 * x)
+    assert torch.equal(torch.vmap(grow)(x)[1], x * x)
