@@ -7,7 +7,7 @@ import sys, torch, registry, registry.testing
 assert registry.__file__.startswith(sys.prefix)
 if not torch.cuda.is_available():
     registry.testing.interpret()
-A = torch.randn(2, 20, 140, device="cuda" if torch.cuda.is_available() else "cpu")
+A = torch.randn(2, 40, 140, device="cuda" if torch.cuda.is_available() else "cpu")
 registry.testing.assert_qr_accurate(A, *registry.get("geqrf", impl="qr-householder")(A))
 """
 

@@ -64,7 +64,8 @@ def test_a_wrong_tau_fails(factor):
         assert_qr_accurate(A, packed, tau)
 
 
-def test_benchmark_fixture_records_the_stopwatch_and_the_peers(tmp_path):
+def test_benchmark_fixture_records_the_stopwatch_and_the_peers(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # It would turn benchmarks off.
     (tmp_path / "test_it.py").write_text(
         "from registry.testing.timing import Stopwatch\n"
         "def test_it(gpu_benchmark, monkeypatch):\n"

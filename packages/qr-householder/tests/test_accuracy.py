@@ -17,7 +17,7 @@ def test_catalogue_of_tiny_matrices(geqrf, device, m, n):
     assert_qr_accurate(A, *geqrf(A))
 
 
-@pytest.mark.parametrize(("m", "n"), [(32, 32), (33, 33), (200, 20), (9, 100)])
+@pytest.mark.parametrize(("m", "n"), [(32, 32), (33, 33), (200, 20), (2000, 7), (9, 100), (3, 400)])
 def test_catalogue_in_one_launch(geqrf, device, m, n):
     A = matrices(KINDS, m, n, device=device)
     assert_qr_accurate(A, *geqrf(A))
@@ -93,7 +93,17 @@ def tf32_on(monkeypatch):
     ("m", "n"),
     [
         *[(n, n) for n in (31, 64, 65, 128, 129, 176, 500, 512, 1025)],
-        *[(1024, 32), (1025, 33), (4099, 130), (300, 1001), (20000, 3), (5, 20000), (131072, 64)],
+        *[
+            (1024, 32),
+            (1025, 33),
+            (4099, 130),
+            (300, 1001),
+            (20000, 3),
+            (5, 20000),
+            (8192, 4),
+            (2047, 15),
+            (131072, 64),
+        ],
     ],
 )
 def test_catalogue_at_real_sizes(geqrf, device, m, n):
@@ -112,7 +122,7 @@ def test_catalogue_one_large_matrix(geqrf, device, kind):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    ("m", "n"), [(2, 2), (3, 3), (8, 8), (16, 13), (100, 3), (5, 60), (500, 8)]
+    ("m", "n"), [(2, 2), (3, 3), (8, 8), (16, 13), (100, 3), (5, 60), (500, 8), (3, 200)]
 )
 def test_catalogue_in_large_batches(geqrf, device, m, n):
     A = matrices(KINDS * 12, m, n, scales=SCALES, device=device)

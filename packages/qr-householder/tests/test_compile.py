@@ -1,15 +1,16 @@
 """The interpreter accepts kernels that the compiler rejects."""
 
 import pytest
+import torch
 
-from qr_householder.geqrf import plan_geqrf
+from qr_householder.geqrf import batched_geqrf
 from registry.testing.compiling import GPUS, assert_compiles
 
 pytestmark = pytest.mark.compiles
 
 
-def plan(gpu, batch, m, n):
-    return plan_geqrf(GPUS[gpu], (batch, m, n), (m * n, n, 1))
+def plan(gpu, *shape):
+    return batched_geqrf.plan(GPUS[gpu], shape, torch.float32)
 
 
 @pytest.mark.parametrize("gpu", GPUS)
@@ -20,7 +21,7 @@ def test_every_kernel_on_every_architecture(gpu, shape):
 
 @pytest.mark.parametrize(
     "shape",
-    [(9999, 8, 8), (9999, 1000, 3), (9999, 3, 100), (9999, 63, 63), (1, 1023, 40), (1, 8, 2**29)],
+    [(9999, 8, 8), (9999, 2000, 3), (9999, 3, 100), (9999, 63, 63), (1, 1023, 40), (1, 40, 2**26)],
     ids=str,
 )
 def test_other_tiles_alignments_and_64_bit_offsets(shape):

@@ -6,14 +6,15 @@ import pytest
 import torch
 
 import registry
-from qr_householder.geqrf import plan_geqrf
+from qr_householder.geqrf import batched_geqrf
 from registry import Hardware, Problem
 from registry.plugins import installed
 from registry.selection import select
 from registry.testing import assert_qr_accurate, matrices, qr_ratios
+from registry.testing.compiling import GPUS
 
-# One launch, blocked, and tall panels.
-SHAPES = [(6, 5), (12, 136), (1028, 4)]
+# One tile, strips, blocked, and a tall panel.
+SHAPES = [(6, 5), (12, 300), (36, 136), (1028, 17)]
 
 VIEWS = {
     "column-major": lambda A: A.mT.contiguous().mT,
@@ -77,7 +78,7 @@ def test_results_are_fresh_and_ignore_stale_memory(geqrf, device, shape):
 
 
 def test_autocast_and_default_dtype_change_nothing(geqrf, device):
-    A = gaussian(device, 12, 136)
+    A = gaussian(device, 36, 136)
     expected = geqrf(A)
     torch.set_default_dtype(torch.float64)
     try:
@@ -96,21 +97,21 @@ def test_like_torch_it_takes_a_leaf_and_refuses_the_backward_pass(geqrf, device)
 
 
 def test_a_batch_over_the_workspace_cap_runs_in_slices(tuned, device):
-    A = gaussian(device, 5, 12, 136)
-    assert_same_bits(tuned(workspace_cap=20000)(A), tuned()(A))
+    A = gaussian(device, 5, 36, 136)
+    assert_same_bits(tuned(workspace_cap=30000)(A), tuned()(A))
 
 
 @pytest.mark.parametrize(
-    "shape", [(640, 512, 512), (1, 8192, 8192), (1, 10**6, 64), (50000, 1025, 2), (10**5, 3, 200)]
+    "shape", [(640, 512, 512), (1, 8192, 8192), (1, 10**6, 64), (50000, 1025, 17), (10**5, 33, 200)]
 )
 def test_workspace_is_at_most_the_input_plus_64_mb(shape):
     batch, m, n = shape
-    plan = plan_geqrf(Hardware("cuda", 90, 132), shape, (m * n, n, 1))
+    plan = batched_geqrf.plan(GPUS["sm_90"], shape, torch.float32)
     assert plan.workspace_bytes <= 4 * batch * m * n + 64e6
 
 
 def test_a_small_matrix_takes_one_launch():
-    assert len(plan_geqrf(Hardware("cuda", 90, 132), (9, 128, 128), (128**2, 128, 1)).launches) == 1
+    assert len(batched_geqrf.plan(GPUS["sm_90"], (9, 128, 128), torch.float32).launches) == 1
 
 
 @pytest.mark.parametrize(
@@ -163,7 +164,7 @@ def test_a_cuda_graph_replays_on_harder_input(geqrf, device):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    "shape", [(70001, 3, 3), (70001, 4, 136), (8300, 512, 512), (2**21 + 9, 32, 32)]
+    "shape", [(70001, 3, 3), (70001, 33, 136), (8300, 512, 512), (2**21 + 9, 32, 32)]
 )
 def test_batches_past_65535_and_offsets_past_2_to_the_31(geqrf, device, shape):
     A = torch.randn(shape, device=device)

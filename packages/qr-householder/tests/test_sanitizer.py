@@ -11,6 +11,8 @@ from registry.testing import assert_qr_accurate, matrices
     [
         (301, 3, 3, None),
         (301, 50, 7, None),
+        (1, 3001, 5, None),
+        (301, 5, 301, None),
         (1, 127, 101, None),
         (1, 1101, 299, 128),
         (1, 516, 260, 96),

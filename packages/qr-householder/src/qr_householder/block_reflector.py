@@ -12,7 +12,8 @@ import triton.language as tl
 
 from qr_householder.partial_sums import Chunks, condense, load_sum, locate
 from qr_householder.product import allocate_split, load_split, product, split_rows
-from qr_householder.tuning import PANEL, Tuning
+from qr_householder.tuning import PANEL, Stream, Tuning
+from registry.batched import transposed
 from registry.launch import Matrices, Plan
 from registry.launch.device import address, follow_previous, store
 
@@ -36,31 +37,53 @@ class BlockReflector(NamedTuple):
             self.v.block(first, first, columns=PANEL), self.t.block(first, first, PANEL, PANEL)
         )
 
+    def transposed(self) -> "BlockReflector":
+        """Q' = I - V T' V'."""
+        return BlockReflector(self.v, transposed(self.t))
+
+
+class Projection(NamedTuple):
+    """How C'V is shared among programs, and its partial results if the rows are cut."""
+
+    partials: Matrices | None
+    terms: int
+    """Partial results for each matrix."""
+    strips: int
+    chunks: Chunks
+    parameters: dict[str, int]
+
+
+def project(plan: Plan, v: Matrices, c: Matrices, strip: int, stream: Stream) -> Projection:
+    """Prepares `load_weights`. If one program can take all the rows, that needs no launch."""
+    width, strips = triton.next_power_of_2(v.columns), triton.cdiv(c.columns, strip)
+    chunks = Chunks.of(c.rows, c.batch * strips, stream)
+    parameters = {"STRIP": strip, "WIDTH": width, **stream.parameters}
+    if chunks.count == 1:
+        return Projection(None, 0, strips, chunks, parameters)
+    partials = plan.allocate(torch.float32, c.batch * chunks.count, width, c.columns)
+    plan.launch(
+        _project_chunk, partials.batch * strips, c, v, partials, strips, *chunks, **parameters
+    )
+    partials = condense(plan, partials, c.batch)
+    return Projection(partials, partials.batch // c.batch, strips, chunks, parameters)
+
 
 def apply_transposed(plan: Plan, reflector: BlockReflector, c: Matrices, tuning: Tuning) -> None:
     """C = Q'C in place, for column-major `c`."""
     if c.columns == 0:
         return
-    width = triton.next_power_of_2(reflector.v.columns)
-    strip, stream = tuning.update(c.batch, width, c.columns)
-    strips = triton.cdiv(c.columns, strip)
-    chunks = Chunks.of(c.rows, c.batch * strips, stream)
-    programs = c.batch * chunks.count * strips
-    shared = {"STRIP": strip, "WIDTH": width, **stream.parameters}
     with plan.scope():
-        partials = None
-        if chunks.count > 1:
-            partials = plan.allocate(torch.float32, c.batch * chunks.count, width, c.columns)
-            plan.launch(
-                _project_chunk, programs, c, reflector.v, partials, strips, *chunks, **shared
-            )
-            partials = condense(plan, partials, c.batch)
-        count = partials.batch // c.batch if partials else 0
-        plan.launch(_update, programs, c, *reflector, partials, count, strips, *chunks, **shared)
+        partials, terms, strips, chunks, parameters = project(
+            plan, reflector.v, c, *tuning.update(c.batch, reflector.v.columns, c.columns)
+        )
+        programs = c.batch * chunks.count * strips
+        plan.launch(
+            _update, programs, c, *reflector, partials, terms, strips, *chunks, **parameters
+        )
 
 
 @triton.jit
-def _load_rows(
+def load_rows(
     a: Matrices, index: tl.tensor, first: tl.tensor, row: tl.tensor, column: tl.tensor
 ) -> tl.tensor:
     """Rows `first + row`. Columns past the edge repeat the last, which is cheaper than a mask."""
@@ -69,11 +92,11 @@ def _load_rows(
 
 
 @triton.jit
-def _load_v(
+def load_split_rows(
     v: Matrices, matrix: tl.tensor, first: tl.tensor, row: tl.tensor, column: tl.tensor
 ) -> tl.tuple:
-    high = _load_rows(v, 2 * matrix, first, row, column)
-    return high, _load_rows(v, 2 * matrix + 1, first, row, column)
+    high = load_rows(v, 2 * matrix, first, row, column)
+    return high, load_rows(v, 2 * matrix + 1, first, row, column)
 
 
 @triton.jit
@@ -91,8 +114,8 @@ def _project(
     total = tl.zeros((column.shape[0], WIDTH), tl.float32)
     row, reflector = tl.arange(0, ROWS), tl.arange(0, WIDTH)[None, :]
     for top in range(first * ROWS, last * ROWS, ROWS):
-        left = split_rows(_load_rows(c, matrix, top, row[None, :], column))
-        total += product(left, _load_v(v, matrix, top, row[:, None], reflector))
+        left = split_rows(load_rows(c, matrix, top, row[None, :], column))
+        total += product(left, load_split_rows(v, matrix, top, row[:, None], reflector))
     return total
 
 
@@ -118,12 +141,34 @@ def _project_chunk(
 
 
 @triton.jit
+def load_weights(
+    c: Matrices,
+    v: Matrices,
+    t: Matrices,
+    partials: Matrices,
+    terms: tl.tensor,
+    matrix: tl.tensor,
+    column: tl.tensor,
+    WIDTH: tl.constexpr,
+    ROWS: tl.constexpr,
+) -> tl.tensor:
+    """C'VT for these columns of C. Without `partials`, it projects all the rows itself."""
+    reflector = tl.arange(0, WIDTH)
+    if partials is None:
+        projection = _project(c, v, matrix, column, 0, tl.cdiv(c.rows, ROWS), WIDTH, ROWS)
+    else:
+        projection = load_sum(partials, matrix, terms, reflector[None, :], column, 256 // WIDTH)
+    factor = load_split(t, matrix, reflector[:, None], reflector[None, :])
+    return product(split_rows(projection), factor)
+
+
+@triton.jit
 def _update(
     c: Matrices,
     v: Matrices,
     t: Matrices,
     partials: Matrices,
-    count: tl.tensor,
+    terms: tl.tensor,
     strips: tl.tensor,
     chunks: tl.tensor,
     chunk_tiles: tl.tensor,
@@ -133,20 +178,14 @@ def _update(
     STAGES: tl.constexpr,
     CHAINED: tl.constexpr,
 ) -> None:
-    """Without `partials`, a program has all the rows and projects them itself."""
     follow_previous(CHAINED)
     matrix, _, strip, first, last = locate(strips, chunks, chunk_tiles, c.rows, ROWS)
     column = strip * STRIP + tl.arange(0, STRIP)[:, None]
     reflector = tl.arange(0, WIDTH)
-    if partials is None:
-        projection = _project(c, v, matrix, column, first, last, WIDTH, ROWS)
-    else:
-        projection = load_sum(partials, matrix, count, reflector[None, :], column, 256 // WIDTH)
-    factor = load_split(t, matrix, reflector[:, None], reflector[None, :])
-    weights = split_rows(product(split_rows(projection), factor))
+    weights = split_rows(load_weights(c, v, t, partials, terms, matrix, column, WIDTH, ROWS))
     # Bottom up, because the rows that were read last are the likeliest to be in the cache.
     row = tl.arange(0, ROWS)[None, :]
     for done in tl.range(last - first, num_stages=STAGES):
         top = (last - 1 - done) * ROWS
-        change = product(weights, _load_v(v, matrix, top, row, reflector[:, None]))
-        store(c, matrix, top + row, column, _load_rows(c, matrix, top, row, column) - change)
+        change = product(weights, load_split_rows(v, matrix, top, row, reflector[:, None]))
+        store(c, matrix, top + row, column, load_rows(c, matrix, top, row, column) - change)

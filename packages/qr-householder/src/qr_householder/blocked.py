@@ -20,6 +20,8 @@ from registry.launch.device import follow_previous, load, store
 def factor(plan: Plan, source: Matrices, packed: Matrices, tau: Matrices, tuning: Tuning) -> None:
     """Plans `geqrf` of `source` into the column-major `packed` and the column vectors `tau`."""
     batch, m, n = source.batch, source.rows, source.columns
+    if tile := tuning.strip_tile(batch, m, n):
+        return factor_tile(plan, source, packed, tau, tile)
     rank = min(m, n)
     corner = next((k for k in range(0, rank, PANEL) if tuning.tile(batch, m - k, n - k)), rank)
     if corner:

@@ -14,6 +14,7 @@ import torch
 import triton
 import triton.language as tl
 
+from registry.floats import exponent_of, power_of_two
 from registry.launch import Matrices, Plan
 from registry.launch.device import load, store
 
@@ -28,35 +29,31 @@ def allocate_split(plan: Plan, batch: int, rows: int, columns: int) -> Matrices:
 
 
 @triton.jit
-def _split(x: tl.tensor) -> tl.tuple:
-    high = x.to(tl.float16)
+def _split(x: tl.tensor, GRID: tl.constexpr) -> tl.tuple:
+    coarse = x
+    if GRID:
+        coarse = (x + 1.5 * 2**23 * GRID) - 1.5 * 2**23 * GRID
+    high = coarse.to(tl.float16)
     return high, (x - high.to(tl.float32)).to(tl.float16)
 
 
 @triton.jit
-def power_of_two(exponent: tl.tensor) -> tl.tensor:
-    """2 ** exponent in float32, for an exponent from -126 to 127."""
-    return ((exponent + 127) << 23).to(tl.float32, bitcast=True)
-
-
-@triton.jit
-def exponent_of(magnitude: tl.tensor) -> tl.tensor:
-    """floor(log2(magnitude)); -127 for zero and subnormals, 128 for Inf and NaN."""
-    return ((magnitude.to(tl.int32, bitcast=True) >> 23) & 0xFF) - 127
-
-
-@triton.jit
-def split_rows(x: tl.tensor) -> tl.tuple:
+def split_rows(x: tl.tensor, ON_GRID: tl.constexpr = False) -> tl.tuple:
     """Any float32 tile as a left operand: (high, low, the factor that undoes both scales)."""
-    shift = tl.maximum(exponent_of(tl.max(tl.abs(x), 1)) - 14, -126)[:, None]
-    high, low = _split(x * power_of_two(-shift))
-    return high, low, power_of_two(shift) * (1 / BOUNDED_SCALE)
+    shift = tl.maximum(exponent_of(tl.max(tl.abs(x), 1)) - 13, -126)[:, None]
+    high, low = _split(x * power_of_two(-shift, x.dtype), 4 if ON_GRID else 0)
+    return high, low, power_of_two(shift, x.dtype) * (1 / BOUNDED_SCALE)
 
 
 @triton.jit
-def split_bounded(x: tl.tensor) -> tl.tuple:
+def split_bounded(x: tl.tensor, ON_GRID: tl.constexpr = False) -> tl.tuple:
     """A tile with entries of at most 4 as a right operand: (high, low)."""
-    return _split(x * BOUNDED_SCALE)
+    return _split(x * BOUNDED_SCALE, 2 if ON_GRID else 0)
+
+
+@triton.jit
+def unsplit(bounded: tl.tuple) -> tl.tensor:
+    return (bounded[0].to(tl.float32) + bounded[1].to(tl.float32)) * (1 / BOUNDED_SCALE)
 
 
 @triton.jit
@@ -70,6 +67,17 @@ def product(left: tl.tuple, right: tl.tuple) -> tl.tensor:
     """left @ right in float32. Keep the inner dimension to 128 or less."""
     small_terms = tl.dot(left[0], right[1], tl.dot(left[1], right[0]))
     return tl.dot(left[0], right[0], small_terms) * left[2]
+
+
+@triton.jit
+def unbiased_product(left: tl.tuple, right: tl.tuple) -> tl.tensor:
+    """`product` for long chains of orthogonal factors, on operands that were split `ON_GRID`.
+
+    Truncation shrinks each `product` by about 1e-7, and along a chain that adds up. On the grid,
+    high times high is exact in 24 bits, so only rounding to nearest remains.
+    """
+    small_terms = tl.dot(left[0], right[1], tl.dot(left[1], right[0]))
+    return tl.fma(tl.dot(left[0], right[0]), left[2], small_terms * left[2])
 
 
 @triton.jit
@@ -89,7 +97,8 @@ def store_split(
     column: tl.tensor,
     values: tl.tensor,
     mask: tl.tensor = True,
+    ON_GRID: tl.constexpr = False,
 ) -> None:
-    high, low = split_bounded(values)
+    high, low = split_bounded(values, ON_GRID)
     store(planes, 2 * index, row, column, high, mask)
     store(planes, 2 * index + 1, row, column, low, mask)

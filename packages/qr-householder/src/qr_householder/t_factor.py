@@ -12,17 +12,17 @@ from triton.experimental.gluon import language as gl
 
 from qr_householder.partial_sums import Chunks, condense, locate
 from qr_householder.product import (
-    BOUNDED_SCALE,
     as_left,
     load_split,
     product,
     split_bounded,
     store_split,
+    unsplit,
 )
-from qr_householder.registers import indices, reshape_to
 from qr_householder.tuning import PANEL, Tuning
 from registry.launch import Matrices, Plan
 from registry.launch.device import follow_previous, load, store
+from registry.registers import indices, reshape_to
 
 _PANEL = tl.constexpr(PANEL)
 _STRIP = 64
@@ -124,8 +124,7 @@ def _merge(
     row = tl.program_id(0) % strips * STRIP + tl.arange(0, STRIP)[:, None]
     every = tl.arange(0, WIDTH)
     on_diagonal = row // _PANEL == every[None, :] // _PANEL
-    high, low = load_split(t, matrix, row, every[None, :], on_diagonal)
-    result = (high.to(tl.float32) + low.to(tl.float32)) * (1 / BOUNDED_SCALE)
+    result = unsplit(load_split(t, matrix, row, every[None, :], on_diagonal))
     for panel in range(1, tl.cdiv(t.columns, _PANEL)):
         own = panel * _PANEL + tl.arange(0, _PANEL)
         overlap = load(

@@ -14,16 +14,14 @@ import triton.language as tl
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-from qr_householder.product import exponent_of, power_of_two, store_split
-from qr_householder.registers import coalesced, entry, indices, pick, reshape_to
+from qr_householder.product import store_split
+from qr_householder.reflector import reflect
 from qr_householder.t_factor import form_panel_t
 from qr_householder.tuning import Tile
+from registry.floats import exponent_of, power_of_two
 from registry.launch import Matrices, Plan
 from registry.launch.device import follow_previous, load, store
-
-# Columns are scaled to a peak near 1. A tail whose square is below this is 1e-15 of that peak, far
-# under rounding error, and the sums of squares that remain cannot underflow.
-_NEGLIGIBLE = gl.constexpr(2.0**-100)
+from registry.registers import coalesced, entry, indices, pick, reshape_to
 
 
 def factor_tile(
@@ -35,18 +33,22 @@ def factor_tile(
     v: Matrices | None = None,
     t: Matrices | None = None,
 ) -> None:
-    """Factors `source` into `packed`, which may be the same memory, and the column vectors `tau`.
+    """Factors `source` into `packed` and the column vectors `tau`.
 
-    For a panel, it also writes the split forms of `v` and `t`.
+    Matrices wider than the tile are cut into strips, each of which repeats the leading square.
+    Otherwise `packed` may be `source`. For a panel, the split `v` and `t` are written too.
     """
+    strips = 1
+    if source.columns > tile.columns:
+        strips = triton.cdiv(source.columns - tile.rows, tile.columns - tile.rows)
     with plan.scope():
-        overlaps = (
-            t and plan.allocate(packed.data.dtype, source.batch, tile.columns, tile.columns).data
-        )
+        overlaps = None
+        if t:
+            overlaps = plan.allocate(packed.data.dtype, source.batch, *[tile.columns] * 2).data
         plan.launch(
             _factor_tile,
-            triton.cdiv(source.batch, tile.matrices),
-            *(source, packed, tau, v, t, overlaps),
+            triton.cdiv(source.batch, tile.matrices) * strips,
+            *(source, packed, tau, v, t, overlaps, strips),
             SHAPE=tile.shape,
             LANES=tile.lanes,
             WARPS=tile.warps,
@@ -61,11 +63,11 @@ def _layout(lanes: tuple[int, ...], warps: tuple[int, ...]) -> object:
 
 
 @gluon.constexpr_function
-def _spread_layout(rank: int, warps: int) -> object:
-    """Columns over all 32 lanes, a copy in each warp. A sixth axis stays within the thread."""
-    ones = [1] * rank
-    lanes, copies = [*ones[:4], 32, *ones[5:]], [warps, *ones[1:]]
-    return gl.BlockedLayout(ones, lanes, copies, list(reversed(range(rank))))
+def _spread_layout(rank: int, columns: int, warps: int) -> object:
+    """Columns over all the lanes, a copy in each warp. A sixth axis stays within the thread."""
+    ones, lanes = [1] * rank, min(columns, 32)
+    threads, copies = [32 // lanes, 1, 1, 1, lanes, *ones[5:]], [warps, *ones[1:]]
+    return gl.BlockedLayout(ones, threads, copies, list(reversed(range(rank))))
 
 
 @gluon.jit
@@ -76,11 +78,13 @@ def _sum_over_warps(first: gl.tensor, second: gl.tensor) -> gl.tuple:
     """
     WARPS: gl.constexpr = first.shape[2]
     if WARPS > 1:
-        SHAPE: gl.constexpr = (1, 1, WARPS, first.shape[3] * first.shape[4] // 32, 32, 2)
-        both = reshape_to(gl.join(first, second), SHAPE, _spread_layout(6, WARPS))
+        COLUMNS: gl.constexpr = first.shape[3] * first.shape[4]
+        LANES: gl.constexpr = min(COLUMNS, 32)
+        SHAPE: gl.constexpr = (1, 1, WARPS, COLUMNS // LANES, LANES, 2)
+        both = reshape_to(gl.join(first, second), SHAPE, _spread_layout(6, COLUMNS, WARPS))
         first, second = gl.split(gl.sum(both, 2, keep_dims=True))
-        first = gl.convert_layout(first, _spread_layout(5, WARPS))
-        second = gl.convert_layout(second, _spread_layout(5, WARPS))
+        first = gl.convert_layout(first, _spread_layout(5, COLUMNS, WARPS))
+        second = gl.convert_layout(second, _spread_layout(5, COLUMNS, WARPS))
     return first, second
 
 
@@ -98,30 +102,17 @@ def _to_tile(spread: gl.tensor, column: gl.tensor) -> gl.tensor:
 
 
 @gluon.jit
-def _reflector(alpha: gl.tensor, tail_squared: gl.tensor) -> gl.tuple:
-    """(beta, pivot, 2 / u'u); (alpha, 0, 0) for the identity. NaN counts as a live tail."""
-    squared = alpha * alpha + tail_squared
-    inverse = gl.rsqrt(squared)
-    norm = squared * inverse
-    norm = gl.fma(gl.fma(-norm, norm, squared), 0.5 * inverse, norm)
-    # The sign bit decides, as in LAPACK, so -0 counts as negative.
-    beta = gl.where(alpha.to(gl.int32, bitcast=True) < 0, norm, -norm)
-    pivot = alpha - beta
-    idle = tail_squared <= _NEGLIGIBLE
-    weight = gl.where(idle, 0.0, -1.0 / (beta * pivot))
-    return gl.where(idle, alpha, beta), gl.where(idle, 0.0, pivot), weight
-
-
-@gluon.jit
 def _eliminate(
     a: gl.tensor, row: gl.tensor, column: gl.tensor, steps: gl.tensor, overlaps: gl.tensor
 ) -> gl.tuple:
     """Returns the tile with R above the diagonal and u below it, the betas and the pivots."""
     LAYOUT: gl.constexpr = a.type.layout
     LANES: gl.constexpr = a.shape[4]
-    SPREAD_LANES: gl.constexpr = 32 if a.shape[2] > 1 else LANES
+    SPREAD_LANES: gl.constexpr = min(column.numel, 32) if a.shape[2] > 1 else LANES
     SPREAD: gl.constexpr = (a.shape[0], 1, 1, column.numel // SPREAD_LANES, SPREAD_LANES)
-    SPREAD_LAYOUT: gl.constexpr = _spread_layout(5, a.shape[2]) if a.shape[2] > 1 else LAYOUT
+    SPREAD_LAYOUT: gl.constexpr = (
+        _spread_layout(5, column.numel, a.shape[2]) if a.shape[2] > 1 else LAYOUT
+    )
     group, spread_group = indices(a.shape, 3, LAYOUT), indices(SPREAD, 3, SPREAD_LAYOUT)
     spread_column = spread_group * SPREAD_LANES + indices(SPREAD, 4, SPREAD_LAYOUT)
     pivots = gl.zeros(SPREAD, a.dtype, SPREAD_LAYOUT)
@@ -141,7 +132,7 @@ def _eliminate(
                 gl.sum(gl.where(dotted, tail * a, 0.0), 1, keep_dims=True),
                 pick(a, dotted & on_diagonal, 1),
             )
-            beta, pivot, weight = _reflector(
+            beta, pivot, weight = reflect(
                 entry(top, in_spread_group, k % SPREAD_LANES, 3),
                 entry(dots, in_spread_group, k % SPREAD_LANES, 3),
             )
@@ -158,9 +149,14 @@ def _eliminate(
 
 
 @gluon.jit
-def _coordinates(first_matrix: gl.tensor, SHAPE: gl.constexpr, LAYOUT: gl.constexpr) -> gl.tuple:
-    matrix = first_matrix + indices(SHAPE, 0, LAYOUT)
-    return matrix, indices(SHAPE, 1, LAYOUT), indices(SHAPE, 2, LAYOUT)
+def _coordinates(
+    first_matrix: gl.tensor, strip: gl.tensor, SHAPE: gl.constexpr, LAYOUT: gl.constexpr
+) -> gl.tuple:
+    """The matrix, row and column of each entry of the tile."""
+    column = indices(SHAPE, 2, LAYOUT)
+    if SHAPE[2] > SHAPE[1]:
+        column += gl.where(column < SHAPE[1], 0, strip * (SHAPE[2] - SHAPE[1]))
+    return first_matrix + indices(SHAPE, 0, LAYOUT), indices(SHAPE, 1, LAYOUT), column
 
 
 @gluon.jit
@@ -171,6 +167,7 @@ def _factor_tile(
     v: Matrices,
     t: Matrices,
     overlaps: gl.tensor,
+    strips: gl.tensor,
     SHAPE: gl.constexpr,
     LANES: gl.constexpr,
     WARPS: gl.constexpr,
@@ -182,28 +179,34 @@ def _factor_tile(
     INPUT: gl.constexpr = coalesced(FLAT, SOURCE_AXIS, gl.num_warps())
     OUTPUT: gl.constexpr = coalesced(FLAT, 1, gl.num_warps())
     follow_previous(CHAINED)
-    first = gl.program_id(0).to(gl.int64) * SHAPE[0]
-    matrix, row, column = _coordinates(first, FLAT, INPUT)
+    first = (gl.program_id(0) // strips).to(gl.int64) * SHAPE[0]
+    strip = (gl.program_id(0) % strips).to(packed.columns.dtype)
+    matrix, row, column = _coordinates(first, strip, FLAT, INPUT)
     a = reshape_to(load(source, matrix, row, column, matrix < source.batch), SHAPE, LAYOUT)
 
     # Scaling a column by a power of two scales that column of R and changes nothing else.
     peak = gl.max(gl.max(gl.abs(a), 1, keep_dims=True), 2, keep_dims=True)
-    exponent = gl.minimum(gl.maximum(exponent_of(peak), -126), 126)
+    exponent = exponent_of(peak)
     row = indices(SHAPE, 1, LAYOUT) * SHAPE[2] + indices(SHAPE, 2, LAYOUT)
     column = indices(SHAPE, 3, LAYOUT) * SHAPE[4] + indices(SHAPE, 4, LAYOUT)
     steps = gl.minimum(source.rows, source.columns).to(gl.int32)
     if overlaps is not None:
         overlaps += first * column.numel * column.numel
-    a, betas, pivots = _eliminate(a * power_of_two(-exponent), row, column, steps, overlaps)
+    a, betas, pivots = _eliminate(
+        a * power_of_two(-exponent, a.dtype), row, column, steps, overlaps
+    )
 
     to_unit = gl.where(pivots == 0, 0.0, gl.div_rn(gl.zeros_like(pivots) + 1.0, pivots))
     taus = gl.where(pivots == 0, 0.0, gl.div_rn(-pivots, betas))
     matrix = first + indices(SHAPE, 0, LAYOUT)
-    store(tau, matrix, column, 0, taus, matrix < tau.batch)
-    a = gl.where(row == column, betas, a) * gl.where(row > column, to_unit, power_of_two(exponent))
+    store(tau, matrix, column, 0, taus, (matrix < tau.batch) & (strip == 0))
+    a = gl.where(row == column, betas, a) * gl.where(
+        row > column, to_unit, power_of_two(exponent, a.dtype)
+    )
     a = reshape_to(a, FLAT, OUTPUT)
-    matrix, row, column = _coordinates(first, FLAT, OUTPUT)
-    store(packed, matrix, row, column, a, matrix < packed.batch)
+    matrix, row, column = _coordinates(first, strip, FLAT, OUTPUT)
+    own = (matrix < packed.batch) & ((strip == 0) | (column >= FLAT[1]))
+    store(packed, matrix, row, column, a, own)
     if t is not None:
         store_split(v, first, row, column, gl.where(row > column, a, (row == column).to(a.dtype)))
         tl.debug_barrier()

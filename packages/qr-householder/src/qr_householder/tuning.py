@@ -91,19 +91,21 @@ class Tuning:
 
     def tile(self, batch: int, rows: int, columns: int) -> Tile | None:
         """The tile that holds these matrices whole, if there is one."""
+        rows, columns = _bucket(rows, 4), _bucket(columns, 4)
+        largest = self.tallest_tile * PANEL if columns <= PANEL else self.widest_tile**2
+        if columns > self.widest_tile or rows * columns > largest:
+            return None
         # Up to a few warps for each SM, padding costs no time and saves compiling another kernel.
-        smallest = PANEL if batch <= 4 * self.hardware.multiprocessors else 4
-        rows, columns = _bucket(rows, smallest), _bucket(columns, smallest)
-        if columns < PANEL:
-            # Warps share a matrix only from PANEL columns up.
-            if rows * columns <= 32 * _MOST_PER_THREAD and rows <= self.tallest_tile:
-                return _spread(rows, columns, min(rows * columns // 64, 32))
-            columns = PANEL
-        if columns == PANEL and rows <= self.tallest_tile:
-            return _spread(rows, columns, rows // 2 if rows <= 256 else rows // 4)
-        if PANEL < columns <= self.widest_tile and rows * columns <= self.widest_tile**2:
-            return _spread(rows, columns, rows * columns // _MOST_PER_THREAD)
-        return None
+        if batch <= 4 * self.hardware.multiprocessors and rows <= self.tallest_tile:
+            rows, columns = max(rows, PANEL), max(columns, PANEL)
+        per_thread = 64 if columns <= PANEL and rows * columns <= 8192 else _MOST_PER_THREAD
+        return _spread(rows, columns, rows * columns // per_thread)
+
+    def strip_tile(self, batch: int, rows: int, columns: int) -> Tile | None:
+        """The tile for matrices so short that each strip of columns may as well redo the panel."""
+        if rows > PANEL or not PANEL < self.widest_tile < columns:
+            return None
+        return self.tile(batch * triton.cdiv(columns, self.widest_tile), rows, self.widest_tile)
 
     def panel_tile(self, rows: int) -> Tile:
         """A panel is bound by latency, so even a short one gets a warp for each of 4 schedulers."""
@@ -112,7 +114,7 @@ class Tuning:
 
     def block_width(self, batch: int, m: int, n: int) -> int:
         """Wide blocks save traffic but add launches. That pays once the work outgrows L2."""
-        return self.block or (128 if batch * m * n > 2**23 else PANEL)
+        return self.block or (128 if batch * m * n > 2**23 and min(m, n) > 256 else PANEL)
 
     def update(self, batch: int, width: int, columns: int) -> tuple[int, Stream]:
         """The columns of C in each program, and how it walks the rows, for a reflector's width."""
@@ -123,8 +125,8 @@ class Tuning:
                 return 128, self._stream(64, 8, 3, multiprocessors, 128)
             return 64, self._stream(32, 4, 3, 2 * multiprocessors, 128)
         if width == PANEL and batch * columns <= 16 * multiprocessors:
-            return 16, self._stream(128, 4, 3, 2 * multiprocessors, 256)
-        return 64, self._stream(64, 4, 3, multiprocessors, 128)
+            return 16, self._stream(128, 4, 3, 3 * multiprocessors, 128)
+        return 64, self._stream(64, 4, 3, 2 * multiprocessors, 128)
 
     @property
     def overlaps(self) -> Stream:

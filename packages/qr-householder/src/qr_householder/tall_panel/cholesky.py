@@ -9,10 +9,10 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from qr_householder.partial_sums import load_sum
-from qr_householder.registers import coalesced, entry, indices, pick, reshape_to
 from qr_householder.tuning import PANEL
 from registry.launch import Matrices
 from registry.launch.device import follow_previous, load, store
+from registry.registers import coalesced, entry, indices, pick, reshape_to
 
 _PANEL = gl.constexpr(PANEL)
 

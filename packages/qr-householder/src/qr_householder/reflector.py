@@ -1,0 +1,26 @@
+"""The scalars of one Householder reflector."""
+
+import triton
+import triton.language as tl
+
+# A tail whose square is below this is 1e-15 of the caller's scale, far under rounding error, and
+# the sums of squares that remain cannot underflow.
+_NEGLIGIBLE = tl.constexpr(2.0**-100)
+
+
+@triton.jit
+def reflect(alpha: tl.tensor, tail_squared: tl.tensor) -> tl.tuple:
+    """For x = (alpha, tail), scaled near 1 or below, and u = x - beta e1: (beta, u[0], 2 / u'u).
+
+    A zero tail gives the identity, (alpha, 0, 0). NaN does not count as zero.
+    """
+    squared = alpha * alpha + tail_squared
+    inverse = tl.rsqrt(squared)
+    norm = squared * inverse
+    norm = tl.fma(tl.fma(-norm, norm, squared), 0.5 * inverse, norm)
+    # The sign bit decides, as in LAPACK, so -0 counts as negative.
+    beta = tl.where(alpha.to(tl.float32).to(tl.int32, bitcast=True) < 0, norm, -norm)
+    pivot = alpha - beta
+    idle = tail_squared <= _NEGLIGIBLE
+    weight = tl.where(idle, 0.0, -1.0 / (beta * pivot))
+    return tl.where(idle, alpha, beta), tl.where(idle, 0.0, pivot), weight
