@@ -1,10 +1,15 @@
 """Objections that most Triton plugins share."""
 
+from collections.abc import Collection
 from importlib.util import find_spec
+
+import torch
 
 from registry.records import Problem
 
 OLDEST_CAPABILITY = 80
+FLOATS = frozenset({torch.float16, torch.bfloat16, torch.float32, torch.float64})
+INTEGERS = frozenset({torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64})
 
 
 def needs_triton(problem: Problem) -> str | None:
@@ -16,6 +21,13 @@ def needs_triton(problem: Problem) -> str | None:
     if find_spec("triton") is None:
         return "needs Triton: pip install triton"
     return None
+
+
+def needs_dtype(problem: Problem, dtypes: Collection[torch.dtype]) -> str | None:
+    """For `can_run`: `needs_triton`, and the tensor has one of these dtypes."""
+    if problem.dtype not in dtypes:
+        return f"has no kernel for {str(problem.dtype).removeprefix('torch.')}"
+    return needs_triton(problem)
 
 
 def slow_when_interpreted(problem: Problem) -> str | None:

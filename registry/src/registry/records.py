@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import torch
@@ -96,3 +97,8 @@ class Implementation:
     """Objects where the function works but is a poor choice. `impl=` overrides this."""
     priority: int = 0
     """The highest wins among those with no objection. Ties break by name."""
+
+
+def lazily(module: str, function: str) -> Callable[[], Callable[..., Any]]:
+    """For `Implementation.load`: imports a function when it is first needed."""
+    return lambda: getattr(import_module(module), function)

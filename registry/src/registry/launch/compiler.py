@@ -5,8 +5,10 @@ Here integers are never specialised, and a `Matrices` only by its unit stride, b
 read in vectors, and by whether it needs 64-bit offsets. So a new shape rarely compiles anything.
 """
 
-from collections.abc import Iterable
+import gc
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -20,10 +22,15 @@ from registry.launch.plan import Launch
 
 _INT32_LIMIT = 2**31
 _POINTER_TYPES = {
+    torch.bfloat16: "*bf16",
     torch.float16: "*fp16",
     torch.float32: "*fp32",
     torch.float64: "*fp64",
+    torch.int8: "*i8",
+    torch.int16: "*i16",
     torch.int32: "*i32",
+    torch.int64: "*i64",
+    torch.uint8: "*u8",
 }
 
 
@@ -37,7 +44,8 @@ class _Type(NamedTuple):
 
 class _Variant(NamedTuple):
     kernel: Any
-    types: tuple[_Type | Matrices, ...]
+    types: tuple[Any, ...]
+    """A `_Type` for each argument or, for a tuple, a tuple of them."""
     options: tuple[tuple[str, Any], ...]
     capability: int
 
@@ -54,9 +62,22 @@ def compile_launches(
     """
     keys = [(_variant(launch, capability), device) for launch in launches]
     missing = [key for key in dict.fromkeys(keys) if key not in _compiled]
-    with ThreadPoolExecutor() as pool:
+    with _without_collection(), ThreadPoolExecutor() as pool:
         _compiled.update(zip(missing, pool.map(_compile, (key[0] for key in missing)), strict=True))
     return [_compiled[key] for key in keys]
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """A collection inside `ast.parse` can switch threads, which early Python 3.11 and 3.12 cannot
+    survive: they raise "AST constructor recursion depth mismatch"."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _variant(launch: Launch, capability: int) -> _Variant:
@@ -67,11 +88,15 @@ def _variant(launch: Launch, capability: int) -> _Variant:
     return _Variant(launch.kernel, types, launch.options, capability)
 
 
-def _type_of(argument: Any) -> _Type | Matrices:
+def _type_of(argument: Any) -> Any:
     if argument is None:
         return _Type("constexpr")
+    if isinstance(argument, triton.language.constexpr):
+        return _Type("constexpr", argument.value)
     if isinstance(argument, Matrices):
         return _matrices_type(argument)
+    if isinstance(argument, tuple):
+        return _rebuild(argument, map(_type_of, argument))
     if isinstance(argument, Pointer):
         divisibility = VECTOR_BYTES if argument.aligned else 1
         return _Type(_POINTER_TYPES[argument.dtype], divisibility=divisibility)
@@ -105,18 +130,22 @@ def _matrices_type(matrices: Matrices) -> Matrices:
     return Matrices._make(types.values())
 
 
+def _rebuild(template: tuple[Any, ...], fields: Iterable[Any]) -> tuple[Any, ...]:
+    """A tuple of `fields`, with the template's field names if it has any."""
+    return getattr(template, "_make", tuple)(fields)
+
+
 def _compile(variant: _Variant) -> Any:
     kernel = variant.kernel
-    signature: dict[str, Any] = {}
     leaves: dict[tuple[int, ...], _Type] = {}
-    for position, (name, kind) in enumerate(zip(kernel.arg_names, variant.types, strict=True)):
-        if isinstance(kind, Matrices):
-            fields: tuple[Any, ...] = kind
-            signature[name] = Matrices._make(field.name for field in fields)
-            leaves |= {(position, index): field for index, field in enumerate(fields)}
-        else:
-            signature[name] = kind.name
-            leaves[position,] = kind
+
+    def names(kind: Any, *path: int) -> Any:
+        if isinstance(kind, _Type):
+            leaves[path] = kind
+            return kind.name
+        return _rebuild(kind, (names(field, *path, index) for index, field in enumerate(kind)))
+
+    signature = dict(zip(kernel.arg_names, names(variant.types), strict=True))
     constants = {path: leaf.constant for path, leaf in leaves.items() if leaf.name == "constexpr"}
     hints = {
         path: [["tt.divisibility", leaf.divisibility]]

@@ -1,0 +1,1 @@
+"""tril, triu and their in-place forms. Call them through `registry.get`."""

@@ -1,0 +1,106 @@
+"""`tril` and `triu`: keep the band `lowest <= column - row <= highest`, and zero the rest.
+
+Entries move as bits, so one kernel serves every dtype. A vector outside the band is never read, and
+the in-place forms read nothing.
+"""
+
+import functools
+
+import torch
+import triton
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+
+from registry.launch import Plan
+from registry.launch.indexing import divide, offset_of, own_vectors
+from registry.launch.strided import Divisor, Indexing, Strided, planned, result
+
+_WARPS = 4
+_VECTORS_PER_THREAD = 4
+
+
+@gluon.jit
+def _keep_band(
+    x: gl.tensor,
+    out: gl.tensor | None,
+    axes: gl.tuple,
+    count: gl.tensor,
+    rows: Divisor,
+    row_vectors: Divisor,
+    lowest: gl.tensor,
+    highest: gl.tensor,
+    ITEMS: gl.constexpr,
+    ENTRIES: gl.constexpr,
+    WORDS: gl.constexpr,
+    INDEX: gl.constexpr,
+) -> None:
+    """A vector has `ENTRIES` entries of `WORDS` words each. Without `out`, this works in place."""
+    LANES: gl.constexpr = ENTRIES * WORDS
+    item, lane = own_vectors(ITEMS, LANES, INDEX)
+    line, position = divide(item, row_vectors)
+    _, row = divide(line, rows)
+    first = position * ENTRIES - row
+    diagonal = first + lane // WORDS
+    kept = (lowest <= diagonal) & (diagonal <= highest)
+    any_kept = (lowest < first + ENTRIES) & (first <= highest)
+    source, live = x + (offset_of(item, axes) * LANES + lane), item < count
+    if out is None:
+        gl.store(source, 0, live & ~any_kept)
+        if ENTRIES > 1:
+            gl.store(source, 0, live & any_kept & ~kept)
+    else:
+        values = gl.load(source, live & any_kept)
+        gl.store(out + (item * LANES + lane), gl.where(kept, values, 0), live)
+
+
+def plan_triangle(plan: Plan, x: Strided, lower: bool, in_place: bool, k: int) -> list[Strided]:
+    results = [] if in_place else [result(plan, x.shape, x.data.dtype)]
+    if not x.numel:
+        return results
+    if in_place and x.strides[-2] < x.strides[-1]:
+        x = Strided(x.data, *((*values[:-2], values[-1], values[-2]) for values in x[1:]))
+        lower, k = not lower, -k
+    rows, columns = x.shape[-2:]
+    k = min(max(k, -rows), columns)
+    words = x.data.dtype.itemsize // x.bits.dtype.itemsize
+    indexing, last = Indexing(x, words=words), len(x.shape) - 1
+    entries = x.lanes(last)
+    vectors = x.in_vectors(last, entries)
+    items = 32 * _WARPS * _VECTORS_PER_THREAD
+    plan.launch(
+        _keep_band,
+        triton.cdiv(vectors.numel, items),
+        x.bits,
+        None if in_place else results[0].bits,
+        indexing.axes(vectors, range(last + 1)),
+        vectors.numel,
+        indexing.divisor(rows),
+        indexing.divisor(columns // entries),
+        *((-rows, k) if lower else (k, columns)),
+        ITEMS=items,
+        ENTRIES=entries,
+        WORDS=words,
+        INDEX=indexing.dtype,
+        num_warps=_WARPS,
+    )
+    return results
+
+
+_run = planned(plan_triangle)
+
+
+def _copy(lower: bool, x: torch.Tensor, diagonal: int) -> torch.Tensor:
+    return _run(x, lower, False, diagonal)[0]
+
+
+def _in_place(lower: bool, x: torch.Tensor, diagonal: int) -> torch.Tensor:
+    if x.is_inference() and not torch.is_inference_mode_enabled():
+        raise RuntimeError("an inference tensor cannot be updated in place outside InferenceMode")
+    # Tells autograd that anything which saved x is out of date.
+    torch.autograd.graph.increment_version(x)
+    _run(x, lower, True, diagonal)
+    return x
+
+
+tril, triu = functools.partial(_copy, True), functools.partial(_copy, False)
+tril_, triu_ = functools.partial(_in_place, True), functools.partial(_in_place, False)

@@ -1,0 +1,34 @@
+"""`unique`: a counting table for integers in a small range, and otherwise a sort."""
+
+import torch
+from torch import Tensor
+
+from ops_reduce.counting import unique_by_counting
+from ops_reduce.runs import unique_by_sorting
+
+# A table this large costs no more than a launch, however few the entries.
+_FREE_BINS = 2**16
+
+
+def _unique(x: Tensor, inverse: bool, counts: bool) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    if not x.numel():
+        indices = x.new_empty(x.shape, dtype=torch.int64)
+        return x.new_empty(0), indices, indices.new_empty(0)
+    if x.is_floating_point():
+        return unique_by_sorting(x, inverse, counts)
+    bounds = torch.stack(torch.aminmax(x))
+    lowest, highest = map(int, bounds.tolist())
+    if highest - lowest < max(x.numel(), _FREE_BINS):
+        return unique_by_counting(x, bounds, lowest, highest - lowest + 1, inverse)
+    if inverse:
+        return unique_by_sorting(x, inverse, counts)
+    # `torch.sort` always carries indices along, which only an inverse would pay for.
+    return torch._unique2(x, True, False, counts)
+
+
+def unique(
+    x: Tensor, sorted: bool, return_inverse: bool, return_counts: bool, dim: None
+) -> Tensor | tuple[Tensor | None, ...]:
+    values, inverse, counts = _unique(x, return_inverse, return_counts)
+    extras = (inverse,) * return_inverse + (counts,) * return_counts
+    return (values, *extras) if extras else values

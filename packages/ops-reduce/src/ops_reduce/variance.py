@@ -1,0 +1,146 @@
+"""`var`, `std` and `var_mean` over any dims: sorts the dims by stride and shares out the slices."""
+
+import functools
+import math
+import warnings
+from typing import NamedTuple
+
+import torch
+from triton import cdiv, next_power_of_2
+
+from ops_reduce.moments import Results, Slices, measure, merge
+from registry.launch import Plan
+from registry.launch.strided import Indexing, Strided, float64_bits, planned, result
+
+_MERGE_WARPS = 8
+_MOST_PARTS = 2048
+
+
+class Tuning(NamedTuple):
+    """Launch parameters. Tests replace them to reach every path at a small size."""
+
+    warps: int = 4
+    unroll: int = 4
+    """Loads that a thread has in flight."""
+    programs_per_multiprocessor: int = 16
+    """Slices are cut into parts until there are this many programs."""
+    fewest_steps: int = 8
+    """A part gets at least this many steps of the loop, to pay for its merge."""
+    widest_across: int = 32
+    """Threads side by side on neighbouring slices."""
+
+
+def plan_variance(
+    plan: Plan,
+    x: Strided,
+    op: str,
+    dims: tuple[int, ...],
+    correction: float,
+    keepdim: bool,
+    tuning: Tuning,
+) -> list[Strided]:
+    shape = [1 if d in dims else n for d, n in enumerate(x.shape) if keepdim or d not in dims]
+    outputs = [result(plan, shape, x.data.dtype) for _ in range(2 if op == "var_mean" else 1)]
+    if not x.numel:
+        return outputs
+    spreads, means = outputs[0].data, outputs[1].data if op == "var_mean" else None
+    count, indexing = outputs[0].numel, Indexing(x)
+    length = x.numel // count
+
+    # A broadcast dim has no locality to offer, so it counts as the slowest.
+    order = sorted(range(len(x.shape)), key=lambda d: -(x.strides[d] or math.inf))
+    order = [d for d in order if x.shape[d] > 1]
+    kept, reduced = [d for d in order if d not in dims], [d for d in order if d in dims]
+    across = bool(order) and order[-1] not in dims
+    lanes = x.lanes(order[-1]) if order else 1
+    vectors = x.in_vectors(order[-1], lanes) if order else x
+    slices, terms = (count // lanes, length) if across else (count, length // lanes)
+
+    threads = 32 * tuning.warps
+    if across:
+        # Threads that a short slice cannot use take more slices.
+        needed = max(tuning.widest_across, threads // next_power_of_2(cdiv(terms, tuning.unroll)))
+        tile_slices = min(next_power_of_2(slices), needed)
+    else:
+        tile_slices = threads // min(next_power_of_2(cdiv(terms, tuning.unroll)), threads)
+    tile_terms, tiles = threads // tile_slices, cdiv(slices, tile_slices)
+    step = tile_terms * tuning.unroll
+    wanted = tuning.programs_per_multiprocessor * plan.hardware.multiprocessors // tiles
+    part = step * max(cdiv(terms, step * min(max(wanted, 1), _MOST_PARTS)), tuning.fewest_steps)
+    parts = cdiv(terms, part)
+    partials = plan.allocate(torch.float64, 3, parts, count).data if parts > 1 else None
+
+    places = [
+        math.prod(n for e, n in enumerate(x.shape) if e > d and e not in dims)
+        for d in range(len(x.shape))
+    ]
+    bessel = length / (length - correction) if length > correction else math.inf
+    results = Results(
+        count, indexing.axes(x._replace(strides=tuple(places)), kept), float64_bits(bessel)
+    )
+    shared = {"ROOT": op == "std", "INDEX": indexing.dtype}
+    plan.launch(
+        measure,
+        tiles * parts,
+        x.data,
+        spreads,
+        means,
+        partials,
+        Slices(slices, terms, part, indexing.axes(vectors, kept), indexing.axes(vectors, reduced)),
+        results,
+        indexing.divisor(tiles),
+        SLICES=tile_slices,
+        TERMS=tile_terms,
+        LANES=lanes,
+        ACROSS=across,
+        UNROLL=tuning.unroll,
+        num_warps=tuning.warps,
+        **shared,
+    )
+    if partials:
+        tile_parts = next(size for size in (8, 64, 512, _MOST_PARTS) if size >= parts)
+        merged = max(32 * _MERGE_WARPS // tile_parts, 1)
+        plan.launch(
+            merge,
+            cdiv(count, merged),
+            partials,
+            spreads,
+            means,
+            results,
+            terms,
+            part,
+            SLICES=merged,
+            PARTS=tile_parts,
+            num_warps=_MERGE_WARPS,
+            **shared,
+        )
+    return outputs
+
+
+_run = planned(plan_variance)
+
+
+def variance(
+    op: str,
+    tuning: Tuning,
+    x: torch.Tensor,
+    dims: tuple[int, ...],
+    correction: float,
+    keepdim: bool,
+) -> torch.Tensor | tuple[torch.Tensor, ...]:
+    outputs = _run(x, op, dims, correction, keepdim, tuning)
+    entries = x.numel()
+    if entries <= correction * outputs[0].numel():
+        warnings.warn(
+            f"{op}(): degrees of freedom is <= 0. The correction ({correction:g}) should be less "
+            "than the number of entries that are reduced to one.",
+            stacklevel=3,
+        )
+    if not entries:
+        outputs = [output.fill_(math.nan) for output in outputs]
+    return tuple(outputs) if op == "var_mean" else outputs[0]
+
+
+var = functools.partial(variance, "var", Tuning())
+std = functools.partial(variance, "std", Tuning())
+var_mean = functools.partial(variance, "var_mean", Tuning())

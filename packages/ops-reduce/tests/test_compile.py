@@ -1,0 +1,50 @@
+"""The interpreter accepts kernels that the compiler rejects."""
+
+import pytest
+import torch
+
+from ops_reduce.counting import plan_table_pass
+from ops_reduce.runs import plan_count, plan_write
+from ops_reduce.trace import plan_trace
+from ops_reduce.variance import Tuning, plan_variance
+from registry.launch.strided import plan_call
+from registry.testing.compiling import GPUS, assert_compiles
+from registry.testing.tensors import FLOATS, INTEGERS
+
+pytestmark = pytest.mark.compiles
+
+
+def on_gpus(dtypes):
+    """Every dtype on sm_90, and the last one on the other architectures."""
+    pairs = [("sm_90", dtype) for dtype in dtypes] + [("sm_80", dtypes[-1]), ("sm_100", dtypes[-1])]
+    return pytest.mark.parametrize(("gpu", "dtype"), pairs, ids=str)
+
+
+def check(planner, gpu, dtype, shape, *options):
+    x = torch.empty(shape, dtype=dtype, device="meta")
+    assert_compiles(plan_call(planner, GPUS[gpu], x, *options)[0])
+
+
+@on_gpus(FLOATS)
+@pytest.mark.parametrize(
+    ("op", "shape", "dims"), [("std", (2**16, 2**15), (0,)), ("var_mean", (999, 3, 64), (0, 2))]
+)
+def test_variance(gpu, dtype, op, shape, dims):
+    check(plan_variance, gpu, dtype, shape, op, dims, 1.0, False, Tuning())
+
+
+@on_gpus((torch.bool, torch.int64, *FLOATS))
+def test_trace(gpu, dtype):
+    check(plan_trace, gpu, dtype, (9999, 9999))
+
+
+@on_gpus((torch.bool, *INTEGERS[1:]))
+@pytest.mark.parametrize("table_shape", [(4, 64), None])
+def test_unique_by_counting(gpu, dtype, table_shape):
+    check(plan_table_pass, gpu, dtype, (9999,), torch.int32, table_shape)
+
+
+@on_gpus((*FLOATS, torch.int64))
+def test_unique_by_sorting(gpu, dtype):
+    check(plan_count, gpu, dtype, (9999,))
+    check(plan_write, gpu, dtype, (9999,), True, True)

@@ -1,0 +1,101 @@
+import math
+import random
+
+import pytest
+import torch
+
+import registry
+from registry import Problem
+from registry.plugins import installed
+from registry.selection import select
+from registry.testing.compiling import GPUS
+from registry.testing.tensors import (
+    FLOATS,
+    INTEGERS,
+    assert_keeps_promises,
+    assert_same,
+    cases,
+    opinfo_samples,
+    random_tensor,
+    random_view,
+)
+
+EVERYTHING = {"return_inverse": True, "return_counts": True}
+
+
+def unique(x, **options):
+    return registry.get("unique", impl="ops-reduce")(x, **options)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64], ids=str)
+def test_opinfo_samples(device, dtype):
+    for sample in opinfo_samples("unique", device, dtype):
+        function = unique if sample.kwargs["dim"] is None else registry.get("unique")
+        expected = torch.unique(sample.input, **sample.kwargs | {"sorted": True})
+        assert_same(function(sample.input, **sample.kwargs), expected)
+
+
+@pytest.mark.parametrize("seed", cases(40))
+def test_random_shapes_strides_ranges_and_dtypes(device, seed):
+    rng = random.Random(seed)
+    shape, dtype = rng.choices([1, 3, 16, 70], k=2), (*FLOATS, *INTEGERS, torch.bool)[seed % 10]
+    x = random_view(rng, shape, dtype, device)
+    if dtype != torch.bool and rng.random() < 0.6:
+        x._base.copy_(x._base[torch.arange(len(x._base)) % rng.choice([1, 5, 300])])
+    if dtype in INTEGERS and rng.random() < 0.5:
+        x._base.remainder_(100).add_(rng.choice([0, torch.iinfo(dtype).min]))
+    options = {name: rng.random() < 0.7 for name in EVERYTHING}
+    assert_same(unique(x, **options), torch.unique(x, **options))
+
+
+def test_the_ends_of_the_int64_range(device):
+    top = 2**63 - 1
+    for values in [top, top - 3, top], [-top - 1, 2 - top], [top, -top - 1, 0, top]:
+        x = torch.tensor(values, device=device)
+        assert_same(unique(x, **EVERYTHING), torch.unique(x, **EVERYTHING))
+
+
+def test_each_nan_is_its_own_value_and_zeros_are_one(device):
+    x = torch.tensor([math.nan, 4, -math.inf, math.nan, 4], device=device)
+    values, inverse, counts = unique(x, **EVERYTHING)
+    assert_same(values, x.new_tensor([-math.inf, 4, math.nan, math.nan]))
+    assert counts.tolist() == [1, 2, 1, 1]
+    assert_same(values[inverse], x)
+    assert unique(x.new_tensor([0.0, -0.0, 0.0]), return_counts=True)[1].tolist() == [3]
+
+
+def test_empty_input(device):
+    results = unique(torch.empty(2, 0, dtype=torch.bool, device=device), **EVERYTHING)
+    assert [result.shape for result in results] == [(0,), (2, 0), (0,)]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int16], ids=str)
+def test_promises(device, dtype):
+    assert_keeps_promises(lambda x: unique(x, **EVERYTHING), random_tensor([50], dtype, device))
+
+
+def test_like_torch_it_refuses_the_backward_pass(device):
+    with pytest.raises(NotImplementedError, match="derivative for 'unique'"):
+        unique(torch.ones(3, device=device, requires_grad=True)).sum().backward()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "inverse", "dim", "winner"),
+    [
+        (torch.float32, True, None, "ops-reduce"),
+        (torch.float32, False, None, "torch"),
+        (torch.int64, False, None, "ops-reduce"),
+        (torch.int64, True, 0, "torch"),
+    ],
+)
+def test_when_the_registry_selects_it(dtype, inverse, dim, winner):
+    problem = Problem((2**25,), dtype, GPUS["sm_90"], (("return_inverse", inverse), ("dim", dim)))
+    assert select(installed(), "unique", problem, None).winner == winner
+
+
+@pytest.mark.gpu
+def test_counts_past_2_to_the_31(device):
+    x = torch.zeros(2**31 + 5, dtype=torch.int8, device=device)
+    x[-1] = -7
+    values, counts = unique(x, return_counts=True)
+    assert (values.tolist(), counts.tolist()) == ([-7, 0], [1, 2**31 + 4])

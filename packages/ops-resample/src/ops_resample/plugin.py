@@ -1,0 +1,34 @@
+"""What this package offers the registry, and when."""
+
+import functools
+
+import torch
+
+from registry import Implementation, hookimpl
+from registry.conditions import FLOATS, INTEGERS, needs_dtype, slow_when_interpreted
+from registry.records import lazily
+
+# The op, the function's module and name, and its dtypes.
+_OFFERS = (
+    ("upsample_bilinear2d", "upsample", "bilinear", FLOATS),
+    ("upsample_nearest2d", "upsample", "nearest", FLOATS | {torch.uint8}),
+    ("upsample_nearest3d", "upsample", "nearest", FLOATS | {torch.uint8}),
+    ("upsample_bilinear2d_backward", "upsample_backward", "bilinear", FLOATS),
+    ("upsample_nearest2d_backward", "upsample_backward", "nearest", FLOATS),
+    ("upsample_nearest3d_backward", "upsample_backward", "nearest", FLOATS),
+    ("unfold_backward", "overlap_add", "unfold_backward", FLOATS | INTEGERS),
+)
+
+
+@hookimpl
+def kernel_implementations() -> list[Implementation]:
+    return [
+        Implementation(
+            op,
+            "ops-resample",
+            lazily(f"ops_resample.{module}", function),
+            functools.partial(needs_dtype, dtypes=dtypes),
+            slow_when_interpreted,
+        )
+        for op, module, function, dtypes in _OFFERS
+    ]

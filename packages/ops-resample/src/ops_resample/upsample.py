@@ -1,0 +1,124 @@
+"""Nearest and bilinear upsampling, of images and of volumes, as one kernel."""
+
+import functools
+from typing import NamedTuple
+
+import torch
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+
+from ops_resample.mapping import Mapping, locate, mappings, position_dtype
+from ops_resample.walk import Walk, operands, place, plan_walk
+from registry.launch import Plan
+from registry.launch.indexing import store_rounded, tile, widen
+from registry.launch.strided import Indexing, Strided, planned, widest_vector
+from registry.ops.resampling import Resize
+
+
+class Tuning(NamedTuple):
+    warps: int = 4
+    entries_per_thread: int = 8
+    longest_strip: int = 16
+
+
+@gluon.jit
+def _read_row(
+    left: gl.tensor, to_right: gl.tensor, weight: gl.tensor, LINEAR: gl.constexpr
+) -> gl.tensor:
+    """A source row at the result's columns. A pixel without weight is not read: it may be NaN."""
+    values = gl.load(left)
+    if LINEAR:
+        right = gl.load(left + to_right, weight != 0, 0.0)
+        values = (1 - weight) * widen(values) + weight * widen(right)
+    return values
+
+
+@gluon.jit
+def _upsample(
+    x: gl.tensor,
+    out: gl.tensor,
+    walk: Walk,
+    depth: Mapping | None,
+    height: Mapping,
+    width: Mapping,
+    ITEMS: gl.constexpr,
+    LANES: gl.constexpr,
+    PACKED: gl.constexpr,
+    LINEAR: gl.constexpr,
+    FLOAT: gl.constexpr,
+    INDEX: gl.constexpr,
+) -> None:
+    UNIT: gl.constexpr = LANES if PACKED else 1
+    item, _, lane = tile(ITEMS, 1, LANES, 1, 1)
+    here = place(walk, item, lane, PACKED, INDEX)
+    column, rightward = locate(here.column, width, LINEAR, FLOAT)
+    offset = here.source + column * width.stride
+    if depth is not None:
+        offset += locate(here.layer, depth, LINEAR, FLOAT)[0] * depth.stride
+    offset = offset * UNIT + lane % UNIT
+    to_right, down = width.stride * UNIT, height.stride * UNIT
+
+    row = here.first
+    held, downward = locate(row, height, LINEAR, FLOAT)
+    upper = _read_row(x + held * down + offset, to_right, rightward, LINEAR)
+    lower = upper
+    if LINEAR:
+        below = gl.minimum(held + 1, height.inputs - 1)
+        lower = _read_row(x + below * down + offset, to_right, rightward, LINEAR)
+    while row < here.last:
+        top, downward = locate(row, height, LINEAR, FLOAT)
+        if top != held:
+            below = gl.minimum(top + 1, height.inputs - 1) if LINEAR else top
+            if LINEAR and top != held + 1:
+                lower = _read_row(x + top * down + offset, to_right, rightward, LINEAR)
+            upper = lower
+            lower = _read_row(x + below * down + offset, to_right, rightward, LINEAR)
+            held = top
+        values = lower
+        if LINEAR:
+            values = gl.where(downward == 0, upper, (1 - downward) * upper + downward * lower)
+        target = here.target + row * walk.row_items.value
+        store_rounded(out + (target * LANES + lane), values, here.live)
+        row += 1
+
+
+def plan_upsample(
+    plan: Plan, x: Strided, resize: Resize, linear: bool, variant: bool, tuning: Tuning
+) -> list[Strided]:
+    tensors = operands(plan, x, resize.output)
+    out, dtype = tensors.target, x.data.dtype
+    if not out.numel:
+        return [out]
+    row = out.shape[-1] * (out.shape[1] if tensors.channels_last else 1)
+    lanes = tensors.packed or widest_vector(dtype, row)
+    items = 32 * tuning.warps * max(tuning.entries_per_thread // lanes, 1)
+    indexing = Indexing(x, out)
+    programs, walk = plan_walk(plan, tensors, indexing, lanes, items, tuning.longest_strip)
+    plan.launch(
+        _upsample,
+        programs,
+        *((x.data, out.data) if linear else (x.bits, out.bits)),
+        walk,
+        *mappings(resize, linear, variant, dtype, tensors.source.strides),
+        ITEMS=items,
+        LANES=lanes,
+        PACKED=bool(tensors.packed),
+        LINEAR=linear,
+        FLOAT=position_dtype(dtype, linear),
+        INDEX=indexing.dtype,
+        num_warps=tuning.warps,
+    )
+    return [out]
+
+
+_run = planned(plan_upsample)
+
+
+def upsample(
+    linear: bool, tuning: Tuning, x: torch.Tensor, resize: Resize, variant: bool
+) -> torch.Tensor:
+    return _run(x, resize, linear, variant, tuning)[0]
+
+
+bilinear = functools.partial(upsample, True, Tuning())
+nearest = functools.partial(upsample, False, Tuning())

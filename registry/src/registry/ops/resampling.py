@@ -1,0 +1,198 @@
+"""Contracts of the upsampling ops, of their backward passes and of `unfold_backward`.
+
+Implementations of an upsampling op take `(x, resize, variant)` and those of its backward pass
+`(grad, resize, variant)`, where `variant` is `align_corners` or `exact`. Each of the two is linear
+and the transpose of the other, so they differentiate each other to any order.
+"""
+
+import functools
+import math
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from registry.ops.arguments import check_tensor, dimension, flag, integer, several
+from registry.records import Derivative, Forward, Op, Options
+
+Size = int | Sequence[int] | None
+Scale = float | Sequence[float] | None
+
+_VARIANTS = {
+    "upsample_bilinear2d": "align_corners",
+    "upsample_nearest2d": "exact",
+    "upsample_nearest3d": "exact",
+}
+
+
+class Resize(NamedTuple):
+    """The shapes of a forward pass, and its scale factors if it was given any."""
+
+    input: tuple[int, ...]
+    output: tuple[int, ...]
+    scales: tuple[float, ...] | None
+
+
+def _options(op: str, shape: Sequence[int], size: Size, scale: Scale, variant: bool) -> Options:
+    if (size is None) == (scale is None):
+        raise ValueError(f"{op}: give exactly one of size and scale_factor")
+    given = scale if size is None else size
+    per_axis = given if isinstance(given, list | tuple) else (given,) * (3 if "3d" in op else 2)
+    return _checked_options(op, shape, size is None, variant, *per_axis)
+
+
+@functools.lru_cache(1024, typed=True)
+def _checked_options(
+    op: str, shape: tuple[int, ...], scaled: bool, variant: Any, *given: Any
+) -> Options:
+    axes = 3 if "3d" in op else 2
+    if len(shape) != axes + 2:
+        raise RuntimeError(f"{op}: the input must have {axes + 2} dimensions, not {len(shape)}")
+    if len(given) != axes:
+        raise ValueError(f"{op}: size or scale_factor must have {axes} entries, not {len(given)}")
+    if not scaled:
+        scales, size = None, [integer(op, "size", extent) for extent in given]
+    elif all(isinstance(scale, numbers.Real) for scale in given):
+        scales = tuple(map(float, given))
+        exact = [extent * scale for extent, scale in zip(shape[2:], scales, strict=True)]
+        size = [int(extent) if math.isfinite(extent) else 0 for extent in exact]
+    else:
+        raise TypeError(f"{op}: scale_factor must be numbers, not {given}")
+    resize = Resize(tuple(shape), (*shape[:2], *size), scales)
+    if min(*shape[1:], *size) < 1:
+        raise RuntimeError(
+            f"{op}: all sizes but the batch's must be greater than 0, "
+            f"but the input is {resize.input} and the output {resize.output}"
+        )
+    name = _VARIANTS[op.removesuffix("_backward")]
+    return ("resize", resize), (name, flag(op, name, variant))
+
+
+def _bind_bilinear(
+    op: str, x: Tensor, size: Size = None, scale_factor: Scale = None, align_corners: bool = False
+) -> tuple[Tensor, Options]:
+    check_tensor(op, x)
+    return x, _options(op, x.shape, size, scale_factor, align_corners)
+
+
+def _bind_nearest(
+    op: str, x: Tensor, size: Size = None, scale_factor: Scale = None, *, exact: bool = False
+) -> tuple[Tensor, Options]:
+    return _bind_bilinear(op, x, size, scale_factor, exact)
+
+
+def _bind_bilinear_backward(
+    op: str,
+    grad: Tensor,
+    input_sizes: Sequence[int],
+    size: Size = None,
+    scale_factor: Scale = None,
+    align_corners: bool = False,
+) -> tuple[Tensor, Options]:
+    check_tensor(op, grad)
+    options = _options(op, _sizes(op, input_sizes), size, scale_factor, align_corners)
+    _check_gradient(op, grad, options[0][1].output)
+    return grad, options
+
+
+def _bind_nearest_backward(
+    op: str,
+    grad: Tensor,
+    input_sizes: Sequence[int],
+    size: Size = None,
+    scale_factor: Scale = None,
+    *,
+    exact: bool = False,
+) -> tuple[Tensor, Options]:
+    return _bind_bilinear_backward(op, grad, input_sizes, size, scale_factor, exact)
+
+
+def _sizes(op: str, sizes: Sequence[int]) -> tuple[int, ...]:
+    if type(sizes) is torch.Size:
+        return sizes
+    return tuple(integer(op, "input_sizes", size) for size in several(sizes))
+
+
+def _check_gradient(op: str, grad: Tensor, shape: tuple[int, ...]) -> None:
+    if grad.shape != shape:
+        raise RuntimeError(f"{op}: grad must have the shape {shape}, but has {tuple(grad.shape)}")
+
+
+def _torch_resize(op: str, x: Tensor, resize: Resize, variant: bool) -> Tensor:
+    arguments: list[Any] = [resize.output[2:]]
+    if op.endswith("_backward"):
+        arguments.append(resize.input)
+    if "bilinear" in op:
+        arguments.append(variant)
+    elif variant:
+        op = "_" + op.replace("nearest", "nearest_exact")
+    # Autocast would make the result's dtype depend on which implementation is selected.
+    with torch._C._DisableAutocast():
+        return getattr(torch.ops.aten, op).default(x, *arguments, *resize.scales or ())
+
+
+def _transposed_resize(forward: Forward, gradient: Tensor) -> Tensor:
+    variant = dict(forward.options)
+    resize = variant.pop("resize")
+    size = (None, resize.scales) if resize.scales else (resize.output[2:], None)
+    if forward.op.endswith("_backward"):
+        return forward.get(forward.op.removesuffix("_backward"))(gradient, *size, **variant)
+    return forward.get(f"{forward.op}_backward")(gradient, forward.shape, *size, **variant)
+
+
+def _resize_op(name: str, bind: Callable[..., tuple[Tensor, Options]]) -> Op:
+    bind, fallback = functools.partial(bind, name), functools.partial(_torch_resize, name)
+    return Op(name, bind, fallback, Derivative(_transposed_resize), takes_options=True)
+
+
+def _bind_unfold_backward(
+    grad: Tensor, input_sizes: Sequence[int], dim: int, size: int, step: int
+) -> tuple[Tensor, Options]:
+    check_tensor("unfold_backward", grad)
+    shape, options = _windows(dim, size, step, *several(input_sizes))
+    _check_gradient("unfold_backward", grad, shape)
+    return grad, options
+
+
+@functools.lru_cache(1024, typed=True)
+def _windows(dim: Any, size: Any, step: Any, *input_sizes: Any) -> tuple[tuple[int, ...], Options]:
+    """The shape of `x.unfold(dim, size, step)`, and the options of its backward pass."""
+    op = "unfold_backward"
+    sizes, size, step = (
+        _sizes(op, input_sizes),
+        integer(op, "size", size),
+        integer(op, "step", step),
+    )
+    dim = dimension(op, dim, len(sizes))
+    if step < 1:
+        raise ValueError(f"{op}: step must be greater than 0, but is {step}")
+    if min(sizes, default=0) < 0:
+        raise RuntimeError(f"{op}: input_sizes has a negative dimension: {sizes}")
+    length = sizes[dim] if sizes else 1
+    if not 0 <= size <= length:
+        raise RuntimeError(f"{op}: size must be from 0 to the length {length}, but is {size}")
+    shape = [(length - size) // step + 1 if d == dim else n for d, n in enumerate(sizes)]
+    return (*shape, size), (("input_sizes", sizes), ("dim", dim), ("size", size), ("step", step))
+
+
+def _unfold(forward: Forward, gradient: Tensor) -> Tensor:
+    return gradient.unfold(*(forward.options[name] for name in ("dim", "size", "step")))
+
+
+OPS = (
+    _resize_op("upsample_bilinear2d", _bind_bilinear),
+    _resize_op("upsample_nearest2d", _bind_nearest),
+    _resize_op("upsample_nearest3d", _bind_nearest),
+    _resize_op("upsample_bilinear2d_backward", _bind_bilinear_backward),
+    _resize_op("upsample_nearest2d_backward", _bind_nearest_backward),
+    _resize_op("upsample_nearest3d_backward", _bind_nearest_backward),
+    Op(
+        "unfold_backward",
+        _bind_unfold_backward,
+        torch.ops.aten.unfold_backward.default,
+        Derivative(_unfold),
+        takes_options=True,
+    ),
+)
