@@ -49,7 +49,7 @@ def pick(x: gl.tensor, chosen: gl.tensor, AXIS: gl.constexpr) -> gl.tensor:
 
     The compiler may drop an integer 0 from a sum, but not a floating-point one.
     """
-    BITS: gl.constexpr = gl.int64 if x.dtype == gl.float64 else gl.int32
+    BITS: gl.constexpr = gl.int64 if x.dtype.primitive_bitwidth == 64 else gl.int32
     bits = gl.where(chosen, x.to(BITS, bitcast=True), 0)
     return gl.sum(bits, AXIS, keep_dims=True).to(x.dtype, bitcast=True)
 

@@ -74,9 +74,10 @@ def unbiased_product(left: tl.tuple, right: tl.tuple) -> tl.tensor:
     """`product` for long chains of orthogonal factors, on operands that were split `ON_GRID`.
 
     Truncation shrinks each `product` by about 1e-7, and along a chain that adds up. On the grid,
-    high times high is exact in 24 bits, so only rounding to nearest remains.
+    high times high is exact in 24 bits, so only rounding to nearest remains. The low parts are
+    larger, so their product counts too.
     """
-    small_terms = tl.dot(left[0], right[1], tl.dot(left[1], right[0]))
+    small_terms = tl.dot(left[0], right[1], tl.dot(left[1], right[0], tl.dot(left[1], right[1])))
     return tl.fma(tl.dot(left[0], right[0]), left[2], small_terms * left[2])
 
 

@@ -25,6 +25,11 @@ class Request(NamedTuple):
     """The wanted eigenpairs, in ascending order."""
     vectors: bool
 
+    def results(self, n: int, dtype: torch.dtype) -> list[tuple[tuple[int, ...], torch.dtype]]:
+        """The shape and dtype of each field of `EighEx`, for one real matrix."""
+        columns = self.count if self.vectors else 0
+        return [((self.count,), dtype), ((n, columns), dtype), ((), torch.int32)]
+
 
 class EighEx(NamedTuple):
     """The result of `eigh_ex`. Where `info` is not 0, that matrix's results are NaN."""
@@ -124,11 +129,12 @@ def guarded(solve_all: Callable[[Tensor, bool], EighEx]) -> Solver:
     """
 
     def solve(A: Tensor, request: Request) -> EighEx:
-        triangle = (A if request.lower else A.mH).tril()
-        finite = triangle.isfinite().all(-1).all(-1)
-        values, vectors, info = solve_all(
-            triangle.where(finite[..., None, None], 0), request.vectors
-        )
+        A = A if request.lower else A.mH
+        is_finite = A.isfinite()
+        finite = ~(~is_finite).tril().flatten(-2).any(-1)
+        # No `tril` here: torch's gradient belongs to both triangles.
+        cleaned = A.where(is_finite & finite[..., None, None], 0)
+        values, vectors, info = solve_all(cleaned, request.vectors)
         info = info.where(finite, NOT_FINITE)
         solved, wanted = (info == 0)[..., None], slice(request.first, request.first + request.count)
         vectors = vectors.mT[..., wanted, :].where(solved[..., None], torch.nan).contiguous().mT

@@ -3,19 +3,31 @@
 The pytest fixtures are in `registry.testing.fixtures`.
 """
 
-from registry.testing.accuracy import QRRatios, assert_qr_accurate, qr_excess, qr_ratios
-from registry.testing.catalogue import KINDS, SCALES, matrices
+from registry.testing.accuracy import (
+    assert_eigh_accurate,
+    assert_eigvalsh_accurate,
+    assert_qr_accurate,
+    eigh_excess,
+    eigh_ratios,
+    qr_excess,
+    qr_ratios,
+)
+from registry.testing.catalogue import KINDS, SCALES, matrices, symmetric_matrices
 from registry.testing.interpreter import interpret
 from registry.testing.timing import median_ms
 
 __all__ = [
     "KINDS",
     "SCALES",
-    "QRRatios",
+    "assert_eigh_accurate",
+    "assert_eigvalsh_accurate",
     "assert_qr_accurate",
+    "eigh_excess",
+    "eigh_ratios",
     "interpret",
     "matrices",
     "median_ms",
     "qr_excess",
     "qr_ratios",
+    "symmetric_matrices",
 ]

@@ -1,6 +1,7 @@
 """Named matrices that break careless factorisations, at any shape."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Generator, Tensor
@@ -88,6 +89,13 @@ def _rank_one(m: int, n: int, rng: Generator) -> Tensor:
 def _low_rank(m: int, n: int, rng: Generator) -> Tensor:
     rank = max(min(m, n) // 5, 1)
     return _gaussian(m, rank, rng) @ _gaussian(rank, n, rng)
+
+
+@_kind
+def _sparse_rank_one(m: int, n: int, rng: Generator) -> Tensor:
+    """The statistics of one sparse, graded gradient."""
+    gradient = _decay(max(m, n), 6, rng).flip(0) * (_steps(max(m, n), rng) % 3 != 0)
+    return torch.outer(gradient[:m], gradient[:n])
 
 
 @_kind
@@ -196,3 +204,13 @@ def matrices(
     rng = Generator(device).manual_seed(seed)
     unscaled = (_BUILDERS[kind](m, n, rng) for kind in kinds)
     return torch.stack([(matrix * scale).to(dtype) for matrix in unscaled for scale in scales])
+
+
+def symmetrised(A: Tensor) -> Tensor:
+    """(A + A') / 2. The kinds that are named for a spectrum are symmetric already."""
+    return (A + A.mH) / 2
+
+
+def symmetric_matrices(kinds: str | Sequence[str], n: int, **options: Any) -> Tensor:
+    """As `matrices`, made symmetric."""
+    return symmetrised(matrices(kinds, n, n, **options))

@@ -35,6 +35,13 @@ def _adjust_interpreter() -> None:
 
     interpreter._patch_lang_tensor = patch_with_index
 
+    def splat(builder: Any, shape: Any, scalar: Any) -> Any:
+        # Triton's version turns the result of a float comparison back into a float.
+        values = np.full(shape.shape, scalar.data.flat[0], scalar.data.dtype)
+        return interpreter.TensorHandle(values, scalar.dtype.scalar)
+
+    interpreter.InterpreterBuilder.create_splat = splat
+
     # The interpreter patches the language again on each nested call, which is most of its time.
     patch_language = interpreter._patch_lang
     launch = interpreter.GridExecutor.__call__

@@ -1,0 +1,1 @@
+"""cuSOLVER's batched Hermitian eigensolver. Call it as `registry.get("eigh")`."""

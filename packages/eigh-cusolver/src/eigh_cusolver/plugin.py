@@ -1,0 +1,26 @@
+"""What this package offers the registry, and when."""
+
+from registry import Implementation, Problem, hookimpl
+from registry.ops.eigh import Solver, offer_solver
+from registry.records import no_objection
+
+_LARGEST = 32768
+
+
+def _load() -> Solver:
+    from eigh_cusolver.solver import solve
+
+    return solve
+
+
+def _can_run(problem: Problem) -> str | None:
+    if problem.hardware.kind != "cuda":
+        return f"needs an NVIDIA GPU; the tensor is on {problem.hardware}"
+    if problem.shape[-1] > _LARGEST:
+        return f"cuSOLVER takes n up to {_LARGEST}"
+    return None
+
+
+@hookimpl
+def kernel_implementations() -> list[Implementation]:
+    return offer_solver("eigh-cusolver", _load, _can_run, no_objection)

@@ -1,0 +1,61 @@
+"""Fits a batch to cuSOLVER's limits: range, batch size and workspace."""
+
+import torch
+from torch import Tensor
+
+from eigh_cusolver import library
+from registry.ops.eigh import EighEx, guarded
+
+# cuSOLVER refuses batches from about 32768, and indexes a batch's entries with 32 bits.
+_MOST_MATRICES = 2**14
+_MOST_ENTRIES = 2**31 - 1
+WORKSPACE_CAP = 2**32
+
+
+def solve_slices(a: Tensor, vectors: bool) -> EighEx:
+    """Solves a dense, column-major (batch, n, n) tensor in place."""
+    batch, n, _ = a.shape
+    values = torch.empty(batch, n, dtype=a.dtype.to_real(), device=a.device)
+    info = torch.zeros(batch, dtype=torch.int32, device=a.device)
+    if a.numel():
+        at_once = max(min(batch, _MOST_MATRICES, _MOST_ENTRIES // n**2), 1)
+        while (
+            at_once > 1 and library.workspace_bytes(a[:at_once], values, vectors)[0] > WORKSPACE_CAP
+        ):
+            at_once = -(-at_once // 2)
+        for first in range(0, batch, at_once):
+            part = slice(first, first + at_once)
+            library.solve_in_place(a[part], values[part], info[part], vectors)
+    return EighEx(values, a if vectors else a[..., :0], info)
+
+
+def _solve_all(A: Tensor, vectors: bool) -> EighEx:
+    batch, n = A.shape[:-2], A.shape[-1]
+    a = A.reshape(batch.numel(), n, n).tril().mT.contiguous().mT
+    scale = _scale(a)
+    values, a, info = solve_slices(a.div_(scale[..., None]).mul_(_dither(a)), vectors)
+    return EighEx((values * scale).view(*batch, n), a.view(*batch, *a.shape[1:]), info.view(batch))
+
+
+def _dither(a: Tensor) -> Tensor:
+    """Fixed factors that move the entries below the diagonal by up to one unit in the last place.
+
+    On a matrix of equal entries, each step of the reduction leaves equal, ever smaller rounding
+    errors. When their squares underflow, cuSOLVER's reflectors stop being orthogonal.
+    """
+    rng = torch.Generator(a.device).manual_seed(0)
+    steps = torch.randint(
+        -1, 2, a.shape[1:], generator=rng, device=a.device, dtype=a.dtype.to_real()
+    )
+    return steps.tril_(-1).mul_(torch.finfo(a.dtype).eps / 2).add_(1)
+
+
+def _scale(a: Tensor) -> Tensor:
+    """A power of two near each matrix's largest entry. cuSOLVER squares entries without scaling."""
+    if not a.numel():
+        return a.real.new_ones(len(a), 1)
+    peak = torch.linalg.vector_norm(a, torch.inf, dim=(1, 2)).clamp_min(torch.finfo(a.dtype).tiny)
+    return (peak / (2 * peak.frexp().mantissa))[:, None]
+
+
+solve = guarded(_solve_all)

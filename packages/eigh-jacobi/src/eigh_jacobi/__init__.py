@@ -1,0 +1,1 @@
+"""Jacobi's method for small symmetric matrices. Call it as `registry.get("eigh")`."""

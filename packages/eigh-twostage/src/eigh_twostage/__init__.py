@@ -1,0 +1,1 @@
+"""Two-stage symmetric eigendecomposition. Call it as `registry.get("eigh")`."""

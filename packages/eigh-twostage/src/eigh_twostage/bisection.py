@@ -1,0 +1,102 @@
+"""Eigenvalues of a tridiagonal matrix by Sturm counts, each in its own lane.
+
+The number of negative pivots in the LDL' of T - x I is the number of eigenvalues below x. Every
+eigenvalue descends the same tree of intervals, so the results ascend even if rounding upsets a count.
+"""
+
+import math
+
+import torch
+import triton
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+
+from eigh_twostage.normalise import restore
+from eigh_twostage.tuning import Tuning
+from registry.floats import epsilon
+from registry.launch import Matrices, Plan
+from registry.launch.device import follow_previous, load, store
+from registry.registers import indices
+
+_UNROLLED = gl.constexpr(16)
+
+
+def bisect(
+    plan: Plan,
+    tridiagonal: Matrices,
+    scaling: Matrices,
+    info: Matrices,
+    values: Matrices,
+    first: int,
+    tuning: Tuning,
+) -> None:
+    """Fills `values` with the original matrix's eigenvalues from index `first` on."""
+    # With lanes to spare, each round cuts an interval at several points.
+    points = tuning.warps_for(values.batch * values.rows)
+    bits = 4 - math.log2(torch.finfo(values.data.dtype).eps)
+    plan.launch(
+        _bisect,
+        values.batch * triton.cdiv(values.rows, 32),
+        *(tridiagonal, scaling, info, values, first, math.ceil(bits / math.log2(points + 1))),
+        POINTS=points,
+        num_warps=points,
+    )
+
+
+@gluon.jit
+def _norm_bound(tridiagonal: Matrices, matrix: gl.tensor) -> gl.tensor:
+    THREADS: gl.constexpr = 32 * gl.num_warps()
+    index = gl.arange(0, THREADS, gl.BlockedLayout([1], [32], [gl.num_warps()], [0]))
+    bound = gl.zeros_like(index).to(tridiagonal.data.dtype.element_ty)
+    for start in range(0, tridiagonal.rows, THREADS):
+        row = start + index
+        above = gl.abs(load(tridiagonal, matrix, row - 1, 1, row > 0))
+        here = gl.abs(load(tridiagonal, matrix, row, 0)) + gl.abs(load(tridiagonal, matrix, row, 1))
+        bound = gl.maximum(bound, above + here)
+    return gl.max(bound, 0)
+
+
+@gluon.jit
+def _count_below(tridiagonal: Matrices, matrix: gl.tensor, x: gl.tensor) -> gl.tensor:
+    # Entries are below 1, so dividing by this cannot overflow; it moves a pivot far less than eps.
+    TINY: gl.constexpr = epsilon(x.dtype) ** 4
+    count = gl.zeros_like(x).to(gl.int32)
+    carried = gl.zeros_like(x)
+    for start in range(0, tridiagonal.rows, _UNROLLED):
+        for offset in gl.static_range(_UNROLLED):
+            row = start + offset
+            pivot = (load(tridiagonal, matrix, row, 0) - x) - carried
+            pivot = gl.where(gl.abs(pivot) < TINY, -TINY, pivot)
+            count += ((pivot < 0) & (row < tridiagonal.rows)).to(gl.int32)
+            coupling = load(tridiagonal, matrix, row, 1)
+            carried = coupling * coupling / pivot
+    return count
+
+
+@gluon.jit
+def _bisect(
+    tridiagonal: Matrices,
+    scaling: Matrices,
+    info: Matrices,
+    values: Matrices,
+    first: gl.tensor,
+    rounds: gl.tensor,
+    POINTS: gl.constexpr,
+    CHAINED: gl.constexpr,
+) -> None:
+    SHAPE: gl.constexpr = (32, POINTS)
+    LAYOUT: gl.constexpr = gl.BlockedLayout([1, 1], [32 // POINTS, POINTS], [POINTS, 1], [1, 0])
+    follow_previous(CHAINED)
+    tiles = gl.cdiv(values.rows, 32)
+    matrix = gl.program_id(0) // tiles
+    place = gl.program_id(0) % tiles * 32 + indices(SHAPE, 0, LAYOUT)
+    bound = _norm_bound(tridiagonal, matrix)
+    high = gl.zeros_like(place).to(bound.dtype) + bound
+    low = -high
+    fraction = (indices(SHAPE, 1, LAYOUT) + 1).to(bound.dtype) / (POINTS + 1)
+    for _ in range(rounds):
+        x = low + (high - low) * fraction
+        is_above = _count_below(tridiagonal, matrix, x) > first + place
+        high = gl.min(gl.where(is_above, x, high), 1, keep_dims=True)
+        low = gl.max(gl.where(x < high, x, low), 1, keep_dims=True)
+    store(values, matrix, place, 0, restore(high, scaling, info, matrix))

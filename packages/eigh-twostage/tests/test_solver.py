@@ -1,0 +1,136 @@
+import dataclasses
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import registry
+from eigh_twostage.bulge_chase import _chase
+from eigh_twostage.solver import batched_eigh, solve
+from eigh_twostage.tuning import resident_positions
+from registry.ops.eigh import Request
+from registry.testing import (
+    KINDS,
+    SCALES,
+    assert_eigh_accurate,
+    assert_eigvalsh_accurate,
+    eigh_ratios,
+    symmetric_matrices,
+)
+from registry.testing.compiling import GPUS, assert_compiles
+
+eigh = registry.get("eigh", impl="eigh-twostage")
+eigvalsh = registry.get("eigvalsh", impl="eigh-twostage")
+
+
+def plan(gpu, batch, n, vectors=True, count=None):
+    request = Request(True, 0, count or n, vectors)
+    return batched_eigh.plan(GPUS[gpu], (batch, n, n), torch.float32, request)
+
+
+@settings(max_examples=6, deadline=None, derandomize=True, database=None)
+@given(
+    n=st.integers(3, 50),
+    kind=st.sampled_from(KINDS),
+    exponent=st.integers(-30, 30),
+    lower=st.booleans(),
+    skipped=st.integers(0, 2),
+)
+def test_any_size_kind_scale_and_subset(device, small, n, kind, exponent, lower, skipped):
+    A = symmetric_matrices(kind, n, scales=[10.0**exponent], device=device)
+    request = Request(lower, skipped, n - skipped, True)
+    values, vectors, info = solve(A.tril() if lower else A.triu(), request, small)
+    assert not info.any()
+    assert_eigh_accurate(A, values, vectors)
+    assert_eigvalsh_accurate(A, values, skipped)
+
+
+def test_values_alone(device):
+    A = symmetric_matrices("covariance", 37, scales=[1e30], device=device)
+    assert_eigvalsh_accurate(A, eigvalsh(A))
+
+
+def test_the_identity_is_exact(device):
+    identity = torch.eye(10, device=device)
+    values, vectors = eigh(3 * identity)
+    assert values.tolist() == eigvalsh(3 * identity).tolist() == [3] * 10
+    assert torch.equal(vectors, identity)
+
+
+def test_a_batch_over_the_workspace_cap_runs_in_slices(device, small):
+    A, request = symmetric_matrices(["gaussian"] * 3, 4, device=device), Request(True, 0, 4, True)
+    sliced = solve(A, request, dataclasses.replace(small, workspace_cap=50000))
+    torch.testing.assert_close(sliced, solve(A, request, small), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("batch", "n"), [(640, 512), (1, 8192), (10**5, 33), (60, 1025)])
+def test_workspace_is_at_most_six_inputs_plus_64_mb(batch, n):
+    assert plan("sm_90", batch, n).workspace_bytes <= 6 * 4 * batch * n * n + 64e6
+
+
+def test_values_alone_keep_no_reflectors():
+    assert plan("sm_90", 1, 4096, vectors=False).workspace_bytes < 1.1 * 4 * 4096**2
+
+
+def test_a_subset_back_transforms_only_its_own_vectors():
+    whole, part = (plan("sm_90", 640, 512, count=count).launches[-1] for count in (512, 16))
+    assert (whole.arguments[0].columns, part.arguments[0].columns) == (512, 16)
+
+
+@pytest.mark.parametrize("gpu", GPUS)
+@pytest.mark.parametrize(("batch", "n"), [(640, 512), (3, 4099), (5000, 33)])
+def test_programs_that_wait_for_each_other_are_all_resident(gpu, batch, n):
+    launches = [launch for launch in plan(gpu, batch, n).launches if launch.kernel is _chase]
+    assert 0 < max(launch.programs for launch in launches) <= resident_positions(GPUS[gpu])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("n", [1, 2, 3, 31, 32, 33, 176, 500, 512, 1025])
+def test_catalogue(device, n):
+    A = symmetric_matrices(KINDS, n, scales=SCALES, device=device)
+    assert_eigh_accurate(A, *eigh(A))
+    assert_eigvalsh_accurate(A, eigvalsh(A))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", KINDS)
+def test_catalogue_at_4096(device, kind):
+    A = symmetric_matrices(kind, 4096, device=device)
+    assert_eigh_accurate(A, *eigh(A))
+
+
+@pytest.mark.gpu
+def test_16384(device):
+    """CPU LAPACK is too slow at this size, so cuSOLVER stands in for it."""
+    A = symmetric_matrices("gaussian", 16384, device=device)
+    ours, theirs = eigh_ratios(A, *eigh(A)), eigh_ratios(A, *torch.linalg.eigh(A))
+    assert all(mine <= 4 * other for mine, other in zip(ours, theirs, strict=True))
+
+
+@pytest.mark.gpu
+def test_offsets_past_2_to_the_31(device):
+    A = symmetric_matrices(["gaussian"] * 2, 512, device=device).repeat(4100, 1, 1)
+    values, vectors = eigh(A)
+    assert torch.equal(values[:2], values[-2:])
+    assert_eigh_accurate(A[-2:], values[-2:], vectors[-2:])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("batch", "n"), [(1, 5), (2, 203), (900, 45)])
+def test_every_kernel_under_the_sanitizer(device, batch, n):
+    A = symmetric_matrices(["gaussian"] * batch, n)
+    assert_eigh_accurate(A, *(x.cpu() for x in eigh(A.to(device))))
+    assert_eigvalsh_accurate(A, eigvalsh(A.to(device)).cpu())
+
+
+@pytest.mark.compiles
+@pytest.mark.parametrize("gpu", GPUS)
+@pytest.mark.parametrize(("batch", "n", "vectors"), [(640, 256, True), (1, 251, False)])
+def test_compiles(gpu, batch, n, vectors):
+    assert_compiles(plan(gpu, batch, n, vectors))
+
+
+@pytest.mark.compiles
+def test_compiles_for_one_odd_matrix():
+    assert_compiles(plan("sm_90", 1, 251))
