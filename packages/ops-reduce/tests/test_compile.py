@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from ops_reduce.counting import plan_table_pass
+from ops_reduce.counting import plan_counts, plan_inverse
 from ops_reduce.runs import plan_count, plan_write
 from ops_reduce.trace import plan_trace
 from ops_reduce.variance import Tuning, plan_variance
@@ -39,12 +39,12 @@ def test_trace(gpu, dtype):
 
 
 @on_gpus((torch.bool, *INTEGERS[1:]))
-@pytest.mark.parametrize("table_shape", [(4, 64), None])
-def test_unique_by_counting(gpu, dtype, table_shape):
-    check(plan_table_pass, gpu, dtype, (9999,), torch.int32, table_shape)
+def test_unique_by_counting(gpu, dtype):
+    check(plan_counts, gpu, dtype, (9999,), torch.int32, 4, 64, dtype.itemsize > 2)
+    check(plan_inverse, gpu, dtype, (9999,), torch.int32)
 
 
 @on_gpus((*FLOATS, torch.int64))
 def test_unique_by_sorting(gpu, dtype):
     check(plan_count, gpu, dtype, (9999,))
-    check(plan_write, gpu, dtype, (9999,), True, True)
+    check(plan_write, gpu, dtype, (9999,), True, True, dtype.itemsize > 2)

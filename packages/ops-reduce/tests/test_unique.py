@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import registry
+from ops_reduce import runs
 from registry import Problem
 from registry.plugins import installed
 from registry.selection import select
@@ -46,6 +47,21 @@ def test_random_shapes_strides_ranges_and_dtypes(device, seed):
         x._base.remainder_(100).add_(rng.choice([0, torch.iinfo(dtype).min]))
     options = {name: rng.random() < 0.7 for name in EVERYTHING}
     assert_same(unique(x, **options), torch.unique(x, **options))
+
+
+@pytest.mark.parametrize("n", [1024, 4097, 9000])
+@pytest.mark.parametrize("bins", [2, 33])
+def test_counting_in_pairs(device, n, bins):
+    x = random_tensor([n], torch.int32, device) % bins - 5
+    assert_same(unique(x, **EVERYTHING), torch.unique(x, **EVERYTHING))
+
+
+@pytest.mark.parametrize("n", [3, 1024, 2999])
+def test_the_inverse_in_two_passes(device, monkeypatch, n):
+    monkeypatch.setattr(runs, "WINDOWED", range(2**30))
+    x = random_tensor([n], torch.float16, device)
+    for data in x, x.sort().values:
+        assert_same(unique(data, **EVERYTHING), torch.unique(data, **EVERYTHING))
 
 
 def test_the_ends_of_the_int64_range(device):

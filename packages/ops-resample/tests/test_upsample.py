@@ -40,8 +40,6 @@ def reference(x, **options):
         return F.interpolate(wide, **options).to(x.dtype)
     result = F.interpolate(x, **options)
     scales = np.broadcast_to(options.get("scale_factor") or 0, x.ndim - 2)
-    if x.shape == result.shape:
-        return result
     for dim, given in enumerate(scales, 2):
         inputs, outputs = x.shape[dim], result.shape[dim]
         if inputs != outputs or x.ndim == 5:

@@ -29,10 +29,12 @@ def get(op: str, *, impl: str | None = None) -> Callable[..., Any]:
 
 def explain(op: str, *args: Any, **kwargs: Any) -> Explanation:
     """What `get(op)(*args, **kwargs)` would run, and why."""
-    x, options = installed().op(op).bind(*args, **kwargs)
+    contract = installed().op(op)
+    x, options = contract.bind(*args, **kwargs)
     needs_gradient = x.requires_grad and torch.is_grad_enabled()
     problem = Problem(tuple(x.shape), x.dtype, describe(x.device), options, needs_gradient)
-    return select(installed(), op, problem, _unreadable(x, args, kwargs))
+    arguments = () if contract.takes_options else (*args, *kwargs.values())
+    return select(installed(), op, problem, _unreadable(x, arguments))
 
 
 def implementations(op: str | None = None) -> list[Implementation]:
@@ -41,7 +43,7 @@ def implementations(op: str | None = None) -> list[Implementation]:
     return [offer for name in ops for offer in installed().offers(name)]
 
 
-def _unreadable(x: torch.Tensor, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
+def _unreadable(x: torch.Tensor, arguments: tuple[Any, ...]) -> str | None:
     """Kernels read raw memory, which a tensor may not have, and which holds no derivatives."""
     if _transforms_active() or forward_ad._current_level >= 0:
         return "does not run under torch.func or forward-mode differentiation"
@@ -50,7 +52,7 @@ def _unreadable(x: torch.Tensor, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     kind: Any = type(x)
     if kind is not torch.Tensor and kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         return f"needs a plain tensor, not {kind.__name__}"
-    for other in (*args, *kwargs.values()) if kwargs else args:
+    for other in arguments:
         if other is not x and getattr(other, "requires_grad", False) and torch.is_grad_enabled():
             return "differentiates only with respect to its first tensor"
     return None
@@ -93,15 +95,14 @@ def _dispatcher(op: str, impl: str | None, preferred: str | None = None) -> Call
     def call(*args: Any, **kwargs: Any) -> Any:
         x, options = bind(*args, **kwargs)
         needs_gradient = x.requires_grad and torch.is_grad_enabled()
+        arguments = () if takes_options else (*args, *kwargs.values()) if kwargs else args
         function, values, forward = choose(
-            x.shape, x.dtype, x.device, options, needs_gradient, _unreadable(x, args, kwargs)
+            x.shape, x.dtype, x.device, options, needs_gradient, _unreadable(x, arguments)
         )
-        if takes_options:
-            args, kwargs = (x, *values), {}
         if forward is None:
-            return function(*args, **kwargs)
+            return function(x, *values) if takes_options else function(*args, **kwargs)
         with torch.no_grad():
-            results = function(*args, **kwargs)
+            results = function(x, *values) if takes_options else function(*args, **kwargs)
         return attach(contract.derivative or NOT_DIFFERENTIABLE, forward, x, results)
 
     call.__name__ = call.__qualname__ = op

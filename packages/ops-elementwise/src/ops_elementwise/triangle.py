@@ -16,7 +16,6 @@ from registry.launch.indexing import divide, offset_of, own_vectors
 from registry.launch.strided import Divisor, Indexing, Strided, planned, result
 
 _WARPS = 4
-_VECTORS_PER_THREAD = 4
 
 
 @gluon.jit
@@ -66,7 +65,9 @@ def plan_triangle(plan: Plan, x: Strided, lower: bool, in_place: bool, k: int) -
     indexing, last = Indexing(x, words=words), len(x.shape) - 1
     entries = x.lanes(last)
     vectors = x.in_vectors(last, entries)
-    items = 32 * _WARPS * _VECTORS_PER_THREAD
+    items = (
+        32 * _WARPS * min(32 // (entries * x.data.dtype.itemsize), 8)
+    )  # Up to 32 bytes a thread.
     plan.launch(
         _keep_band,
         triton.cdiv(vectors.numel, items),

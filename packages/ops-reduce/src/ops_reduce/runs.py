@@ -1,6 +1,10 @@
 """`unique` by sorting: each run of equal values in the sorted data is one result.
 
 NaN equals nothing, so each NaN is a run of its own, as in torch.
+
+The inverse is a scatter by a random permutation. Once it outgrows the L2 cache, each write costs a
+read and a write of DRAM. So a large one takes two passes: the first files each (destination, run)
+pair under the window that its destination lies in, and the second writes window after window.
 """
 
 import torch
@@ -9,10 +13,13 @@ import triton.language as tl
 from torch import Tensor
 
 from registry.launch import Plan
-from registry.launch.indexing import widen
-from registry.launch.strided import Strided, planned, result
+from registry.launch.indexing import divide, widen
+from registry.launch.strided import Divisor, Indexing, Strided, planned, result
 
 _BLOCK = 1024
+_WINDOWS = 16
+WINDOWED = range(2**22, 2**30)
+"""The sizes that take two passes. A pair has 32 bits for each half."""
 
 
 @triton.jit
@@ -33,6 +40,22 @@ def _count_runs(x: tl.tensor, runs: tl.tensor, count: tl.tensor, BLOCK: tl.const
 
 
 @triton.jit
+def _claim_slots(
+    window: tl.tensor, live: tl.tensor, filled: tl.tensor, WINDOWS: tl.constexpr
+) -> tl.tensor:
+    """A free slot for each entry in its window. Which one does not affect the final result."""
+    wanted = tl.histogram(window, WINDOWS, live)
+    first = tl.atomic_add(filled + tl.arange(0, WINDOWS), wanted, sem="relaxed")
+    # One scan numbers the entries of four windows, in the four 16-bit fields of an int64.
+    field, number = (window % 4 * 16).to(tl.int64), tl.zeros_like(window)
+    for group in tl.static_range(WINDOWS // 4):
+        member = live & (window // 4 == group)
+        so_far = tl.cumsum(member.to(tl.int64) << field, 0)
+        number = tl.where(member, (so_far >> field).to(tl.int32) & 0xFFFF, number)
+    return tl.gather(first, window, 0) + number - 1
+
+
+@triton.jit
 def _write_runs(
     x: tl.tensor,
     order: tl.tensor,
@@ -40,10 +63,16 @@ def _write_runs(
     unique: tl.tensor,
     edges: tl.tensor | None,
     inverse: tl.tensor | None,
+    filled: tl.tensor | None,
     count: tl.tensor,
+    windows: Divisor,
+    WINDOWS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """`runs_so_far` includes each block's own. Run i covers `edges[i]` up to `edges[i + 1]`."""
+    """`runs_so_far` includes each block's own. Run i covers `edges[i]` up to `edges[i + 1]`.
+
+    Given `filled`, a count for each window, `inverse` receives the pairs for `_scatter`.
+    """
     position, values, starts = _run_starts(x, count, BLOCK)
     earlier = tl.load(runs_so_far + tl.program_id(0) - 1, tl.program_id(0) > 0, 0)
     run = earlier + tl.cumsum(starts.to(tl.int32), 0) - 1
@@ -52,7 +81,21 @@ def _write_runs(
         tl.store(edges + run, position, starts)
         tl.store(edges + run + 1, position + 1, position == count - 1)
     if inverse is not None:
-        tl.store(inverse + tl.load(order + position, position < count), run, position < count)
+        live = position < count
+        destination = tl.load(order + position, live, 0)
+        if filled is None:
+            tl.store(inverse + destination, run, live)
+        else:
+            window, _ = divide(destination.to(tl.int32), windows)
+            slot = window * windows.value + _claim_slots(window, live, filled, WINDOWS)
+            tl.store(inverse + slot, destination << 32 | run, live)
+
+
+@triton.jit
+def _scatter(pairs: tl.tensor, inverse: tl.tensor, count: tl.tensor, BLOCK: tl.constexpr) -> None:
+    position = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    pair = tl.load(pairs + position, position < count, eviction_policy="evict_first")
+    tl.store(inverse + (pair >> 32), pair & 0x7FFFFFFF, position < count)
 
 
 def plan_count(plan: Plan, x: Strided) -> list[Strided]:
@@ -62,12 +105,22 @@ def plan_count(plan: Plan, x: Strided) -> list[Strided]:
     return [runs]
 
 
-def plan_write(plan: Plan, x: Strided, counts: bool, inverse: bool) -> list[Strided]:
-    order, runs_so_far = plan.tensor(torch.int64), plan.tensor(torch.int64)
-    unique = plan.tensor(x.data.dtype)
-    optional = [plan.tensor(torch.int64) if wanted else None for wanted in (counts, inverse)]
-    pointers = x.data, order, runs_so_far, unique, *optional
-    plan.launch(_write_runs, triton.cdiv(x.numel, _BLOCK), *pointers, x.numel, _BLOCK)
+def plan_write(
+    plan: Plan, x: Strided, counts: bool, inverse: bool, windowed: bool
+) -> list[Strided]:
+    pointers = x.data, plan.tensor(torch.int64), plan.tensor(torch.int64), plan.tensor(x.data.dtype)
+    edges, ranks = (plan.tensor(torch.int64) if wanted else None for wanted in (counts, inverse))
+    filled = plan.tensor(torch.int32) if windowed else None
+    target = plan.allocate(torch.int64, 1, x.numel, 1).data if windowed else ranks
+    windows, blocks = (
+        Indexing(x).divisor(triton.cdiv(x.numel, _WINDOWS)),
+        triton.cdiv(x.numel, _BLOCK),
+    )
+    plan.launch(
+        _write_runs, blocks, *pointers, edges, target, filled, x.numel, windows, _WINDOWS, _BLOCK
+    )
+    if windowed:
+        plan.launch(_scatter, blocks, target, ranks, x.numel, _BLOCK)
     return []
 
 
@@ -79,10 +132,12 @@ def unique_by_sorting(
 ) -> tuple[Tensor, Tensor | None, Tensor | None]:
     values, order = x.flatten().sort()
     runs_so_far = _count(values)[0].cumsum(0)
+    windowed = inverse and len(values) in WINDOWED
+    filled = order.new_zeros(_WINDOWS, dtype=torch.int32) if windowed else None
+    ranks = order.new_empty(x.shape) if inverse else None
     runs = int(runs_so_far[-1])
     unique = values.new_empty(runs)
     edges = order.new_empty(runs + 1) if counts else None
-    ranks = order.new_empty(x.shape) if inverse else None
-    optional = (tensor for tensor in (edges, ranks) if tensor is not None)
-    _write(values, counts, inverse, extra=(order, runs_so_far, unique, *optional))
+    optional = (tensor for tensor in (edges, ranks, filled) if tensor is not None)
+    _write(values, counts, inverse, windowed, extra=(order, runs_so_far, unique, *optional))
     return unique, ranks, None if edges is None else edges.diff()

@@ -20,14 +20,33 @@ class Tuning(NamedTuple):
     """Launch parameters. Tests replace them to reach every path at a small size."""
 
     warps: int = 4
-    unroll: int = 4
-    """Loads that a thread has in flight."""
-    programs_per_multiprocessor: int = 16
+    unroll: int = 8
+    """Vectors that a thread has in flight. Those under 16 bytes count half."""
+    programs_per_multiprocessor: int = 8
     """Slices are cut into parts until there are this many programs."""
-    fewest_steps: int = 8
+    fewest_steps: int = 4
     """A part gets at least this many steps of the loop, to pay for its merge."""
     widest_across: int = 32
     """Threads side by side on neighbouring slices."""
+    fewest_along: int = 8
+    """Threads side by side in one slice, which then read whole cache lines."""
+
+
+def _tile(
+    slices: int, terms: int, vector_bytes: int, across: bool, tuning: Tuning
+) -> tuple[int, int, int]:
+    """The threads across slices and along each, and the terms that each loads in a step."""
+    threads, unroll = 32 * tuning.warps, tuning.unroll * (1 if vector_bytes == 16 else 2)
+    along = min(next_power_of_2(cdiv(terms, unroll)), threads)
+    if across:
+        # Threads that a short slice cannot use take more slices.
+        along = threads // min(next_power_of_2(slices), max(tuning.widest_across, threads // along))
+    else:
+        along = max(
+            along,
+            min(next_power_of_2(cdiv(terms, 4 if vector_bytes < 16 else 2)), tuning.fewest_along),
+        )
+    return threads // along, along, min(unroll, next_power_of_2(cdiv(terms, along)))
 
 
 def plan_variance(
@@ -56,15 +75,10 @@ def plan_variance(
     vectors = x.in_vectors(order[-1], lanes) if order else x
     slices, terms = (count // lanes, length) if across else (count, length // lanes)
 
-    threads = 32 * tuning.warps
-    if across:
-        # Threads that a short slice cannot use take more slices.
-        needed = max(tuning.widest_across, threads // next_power_of_2(cdiv(terms, tuning.unroll)))
-        tile_slices = min(next_power_of_2(slices), needed)
-    else:
-        tile_slices = threads // min(next_power_of_2(cdiv(terms, tuning.unroll)), threads)
-    tile_terms, tiles = threads // tile_slices, cdiv(slices, tile_slices)
-    step = tile_terms * tuning.unroll
+    tile_slices, tile_terms, unroll = _tile(
+        slices, terms, lanes * x.data.dtype.itemsize, across, tuning
+    )
+    tiles, step = cdiv(slices, tile_slices), tile_terms * unroll
     wanted = tuning.programs_per_multiprocessor * plan.hardware.multiprocessors // tiles
     part = step * max(cdiv(terms, step * min(max(wanted, 1), _MOST_PARTS)), tuning.fewest_steps)
     parts = cdiv(terms, part)
@@ -93,13 +107,13 @@ def plan_variance(
         TERMS=tile_terms,
         LANES=lanes,
         ACROSS=across,
-        UNROLL=tuning.unroll,
+        UNROLL=unroll,
         num_warps=tuning.warps,
         **shared,
     )
     if partials:
         tile_parts = next(size for size in (8, 64, 512, _MOST_PARTS) if size >= parts)
-        merged = max(32 * _MERGE_WARPS // tile_parts, 1)
+        merged = _MOST_PARTS // tile_parts
         plan.launch(
             merge,
             cdiv(count, merged),

@@ -66,9 +66,9 @@ def mappings(
             scale = real(1 / resize.scales[axis - 2])
         else:
             scale = real(inputs) / real(outputs)
-        # torch ignores a scale that leaves the shape alone and, for 2-D nearest, even one axis.
-        each_axis = not linear and len(resize.input) == 4
-        identity = inputs == outputs and (scale == 1 or each_axis or resize.input == resize.output)
+        # In 2-D, torch ignores a scale that leaves the shape alone or, for nearest, just one axis.
+        ignored = len(resize.input) == 4 and (not linear or resize.input == resize.output)
+        identity = inputs == outputs and (scale == 1 or ignored)
         found.append(
             Mapping(
                 inputs,

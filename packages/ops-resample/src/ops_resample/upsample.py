@@ -17,8 +17,9 @@ from registry.ops.resampling import Resize
 
 class Tuning(NamedTuple):
     warps: int = 4
-    entries_per_thread: int = 8
-    longest_strip: int = 16
+    entries_per_thread: int = 4
+    longest_strip: int = 4
+    """Longer strips share more work, but scatter the writes over more of the memory."""
 
 
 @gluon.jit
@@ -58,13 +59,10 @@ def _upsample(
     offset = offset * UNIT + lane % UNIT
     to_right, down = width.stride * UNIT, height.stride * UNIT
 
-    row = here.first
-    held, downward = locate(row, height, LINEAR, FLOAT)
-    upper = _read_row(x + held * down + offset, to_right, rightward, LINEAR)
-    lower = upper
-    if LINEAR:
-        below = gl.minimum(held + 1, height.inputs - 1)
-        lower = _read_row(x + below * down + offset, to_right, rightward, LINEAR)
+    # Bilinear keeps source row `held` in `upper` and the next in `lower`; nearest uses `lower`.
+    row, held = here.first, here.first * 0 - 2
+    lower = gl.zeros_like(offset).to(FLOAT if LINEAR else x.dtype.element_ty)
+    upper = lower
     while row < here.last:
         top, downward = locate(row, height, LINEAR, FLOAT)
         if top != held:

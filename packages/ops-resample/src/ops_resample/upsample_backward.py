@@ -25,7 +25,7 @@ from ops_resample.mapping import (
 )
 from ops_resample.walk import Place, Walk, operands, place, plan_walk
 from registry.launch import Plan
-from registry.launch.indexing import store_rounded, tile, widen
+from registry.launch.indexing import prefetch, store_rounded, tile, widen
 from registry.launch.strided import Indexing, Strided, planned
 from registry.ops.resampling import Resize
 
@@ -34,8 +34,10 @@ class Tuning(NamedTuple):
     warps: int = 4
     loads_per_thread: int = 8
     """Entries of one row."""
-    rows_at_once: int = 4
+    rows_at_once: int = 2
     """Rows whose loads are in flight together."""
+    rows_ahead: int = 4
+    """How far ahead of its loads a thread prefetches."""
     longest_strip: int = 32
     most_columns: int = 6
     """Of a window, for one thread. Wider windows are spread over threads."""
@@ -127,6 +129,7 @@ def _gather(
     ITEMS: gl.constexpr,
     LANES: gl.constexpr,
     ROWS: gl.constexpr,
+    AHEAD: gl.constexpr,
     LINEAR: gl.constexpr,
     FLOAT: gl.constexpr,
     INDEX: gl.constexpr,
@@ -147,6 +150,9 @@ def _gather(
     while reader < end:
         sums = ()  # type: tuple[Any, ...]
         for step in gl.static_range(ROWS):
+            if AHEAD:
+                ahead = gl.minimum(reader + step + AHEAD, end - 1)
+                prefetch(grad + (offset + ahead * height.stride) * LANES)
             start = (offset + gl.minimum(reader + step, end - 1) * height.stride) * LANES + lane
             sums = sums + (_weighted_sum(grad + start, weights, depth, width, window),)
         for step in gl.static_range(ROWS):
@@ -212,7 +218,8 @@ def plan_backward(
         window,
         ITEMS=items,
         LANES=lanes,
-        ROWS=tuning.rows_at_once if lanes == 1 else cdiv(tuning.rows_at_once, 2),
+        ROWS=tuning.rows_at_once,
+        AHEAD=0 if plan.hardware.interpreted else tuning.rows_ahead,
         LINEAR=linear,
         FLOAT=position_dtype(dtype, linear),
         INDEX=indexing.dtype,

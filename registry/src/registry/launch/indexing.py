@@ -57,6 +57,12 @@ def store_rounded(pointer: tl.tensor, x: tl.tensor, mask: tl.tensor) -> None:
     tl.store(pointer, x.to(DTYPE), mask)
 
 
+@triton.jit
+def prefetch(pointer: tl.tensor) -> None:
+    """Starts to bring these addresses into the L2 cache. The interpreter cannot run it."""
+    tl.inline_asm_elementwise("prefetch.global.L2 [$1];", "=r,l", [pointer], tl.int32, False, 1)
+
+
 @gluon.constexpr_function
 def _layout(lanes: int, fastest: int, threads: int, warps: int) -> object:
     in_warp, of_warps = [32 // min(threads, 32)] * 2, [warps // max(threads // 32, 1)] * 2

@@ -9,6 +9,12 @@ from registry.launch.compiler import compile_launches
 from registry.launch.plan import Launch, Plan
 
 
+# The allocators of `torch.compile`'s own launchers take a third of the time of `torch.empty`.
+_guards: Any = torch._C._dynamo.guards
+ALLOCATORS = {"cuda": _guards._empty_strided_cuda, "cpu": _guards._empty_strided_cpu}
+"""`allocate(shape, strides, dtype)`, on the current device of each type."""
+
+
 class _Step(NamedTuple):
     """A launch that lacks only its stream and addresses."""
 
@@ -24,7 +30,7 @@ class Replay:
     """A plan, compiled for one device. It keeps no state between calls, so threads can share it."""
 
     def __init__(self, plan: Plan, device: torch.device) -> None:
-        self._device = device
+        self._index, self._allocate = device.index, ALLOCATORS[device.type]
         self._workspace_bytes = plan.workspace_bytes
         self._interpreted = plan.launches if plan.hardware.interpreted else None
         if self._interpreted is None:
@@ -36,7 +42,7 @@ class Replay:
         """Launches on the current stream, with a tensor for each call of `Plan.tensor`."""
         if self._interpreted is not None:
             return self._interpret(self._interpreted, tensors)
-        index = self._device.index
+        index = self._index
         if torch._C._cuda_getDevice() != index:
             with torch.cuda.device(index):
                 return self(*tensors)
@@ -54,7 +60,7 @@ class Replay:
             run(programs, 1, 1, stream, *arguments)
 
     def _workspace(self) -> torch.Tensor:
-        return torch.empty(self._workspace_bytes, dtype=torch.uint8, device=self._device)
+        return self._allocate((self._workspace_bytes,), (1,), torch.uint8)
 
     def _interpret(self, launches: list[Launch], tensors: tuple[torch.Tensor, ...]) -> None:
         # All ones is NaN in every float type, which exposes a read of unwritten workspace.

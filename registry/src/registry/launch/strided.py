@@ -1,6 +1,7 @@
 """Strided tensors of any rank in a plan. `launch.indexing` is the kernel's side."""
 
 import functools
+import itertools
 import math
 import struct
 from collections.abc import Callable, Iterable, Sequence
@@ -13,7 +14,7 @@ import triton.language as tl
 from registry.hardware import Hardware, describe
 from registry.launch.arguments import VECTOR_BYTES, Pointer
 from registry.launch.plan import Plan
-from registry.launch.replay import Replay
+from registry.launch.replay import ALLOCATORS, Replay
 
 _CACHED_LAYOUTS = 1024
 # Leaves room for the lanes of a last tile that reach past the end.
@@ -145,21 +146,26 @@ def planned(planner: Planner) -> Callable[..., list[torch.Tensor]]:
         shape: torch.Size,
         strides: tuple[int, ...],
         dtype: torch.dtype,
-        device: torch.device,
+        gpu: int,
         aligned: bool,
         options: tuple[Any, ...],
-    ) -> tuple[Replay, list[tuple[tuple[int, ...], tuple[int, ...], torch.dtype]]]:
+    ) -> tuple[Replay, Any, list[tuple[tuple[int, ...], tuple[int, ...], torch.dtype]]]:
+        device = torch.device("cuda", gpu) if gpu >= 0 else torch.device("cpu")
         x = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
         plan, results = plan_call(planner, describe(device), x, *options, aligned=aligned)
-        return Replay(plan, device), [(r.shape, r.strides, r.data.dtype) for r in results]
+        layouts = [(r.shape, r.strides, r.data.dtype) for r in results]
+        return Replay(plan, device), ALLOCATORS[device.type], layouts
 
     def run(x: torch.Tensor, *options: Any, extra: tuple[torch.Tensor, ...] = ()) -> list[Any]:
-        aligned = x.data_ptr() % VECTOR_BYTES == 0
-        replay, layouts = prepare(x.shape, x.stride(), x.dtype, x.device, aligned, options)
+        gpu, aligned = x.get_device(), x.data_ptr() % VECTOR_BYTES == 0
+        if gpu >= 0 and gpu != torch._C._cuda_getDevice():
+            with torch.cuda.device(gpu):
+                return run(x, *options, extra=extra)
+        replay, allocate, layouts = prepare(x.shape, x.stride(), x.dtype, gpu, aligned, options)
         if layouts and (x.is_neg() or x.is_conj()):
             # Memory holds such a view's values without their pending change of sign.
             return run(x.resolve_neg().resolve_conj(), *options, extra=extra)
-        results = [x.new_empty_strided(shape, strides, dtype=d) for shape, strides, d in layouts]
+        results = list(itertools.starmap(allocate, layouts))
         replay(x, *extra, *results)
         return results
 

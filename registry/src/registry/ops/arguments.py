@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+SEQUENCES = (list, tuple)
+
 
 def check_tensor(op: str, x: Any) -> None:
     if not isinstance(x, torch.Tensor):
@@ -35,4 +37,4 @@ def dimension(op: str, dim: Any, rank: int) -> int:
 
 def several(value: Any) -> tuple[Any, ...]:
     """The entries of a list or tuple, or else the one value."""
-    return tuple(value) if isinstance(value, list | tuple) else (value,)
+    return tuple(value) if isinstance(value, SEQUENCES) else (value,)

@@ -41,7 +41,7 @@ def _bind_variance(
     correction: float | None = None,
 ) -> tuple[Tensor, Options]:
     check_tensor(op, input)
-    if not (input.dtype.is_floating_point or input.dtype.is_complex):
+    if not (input.is_floating_point() or input.is_complex()):
         raise RuntimeError(f"{op}: needs a floating point or complex input, not {input.dtype}")
     if isinstance(dim, bool) and unbiased is None:  # torch's `var(input, unbiased)`
         dim, unbiased = None, dim

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from registry.ops.arguments import check_tensor, dimension, flag, integer, several
+from registry.ops.arguments import SEQUENCES, check_tensor, dimension, flag, integer, several
 from registry.records import Derivative, Forward, Op, Options
 
 Size = int | Sequence[int] | None
@@ -39,15 +39,18 @@ def _options(op: str, shape: Sequence[int], size: Size, scale: Scale, variant: b
     if (size is None) == (scale is None):
         raise ValueError(f"{op}: give exactly one of size and scale_factor")
     given = scale if size is None else size
-    per_axis = given if isinstance(given, list | tuple) else (given,) * (3 if "3d" in op else 2)
-    return _checked_options(op, shape, size is None, variant, *per_axis)
+    # The cache tells 2 from 2.0 only among its arguments, not inside one.
+    if isinstance(given, SEQUENCES):
+        return _checked_options(op, shape, size is None, variant, False, *given)
+    return _checked_options(op, shape, size is None, variant, True, given)
 
 
 @functools.lru_cache(1024, typed=True)
 def _checked_options(
-    op: str, shape: tuple[int, ...], scaled: bool, variant: Any, *given: Any
+    op: str, shape: tuple[int, ...], scaled: bool, variant: Any, for_all: bool, *given: Any
 ) -> Options:
     axes = 3 if "3d" in op else 2
+    given *= axes if for_all else 1
     if len(shape) != axes + 2:
         raise RuntimeError(f"{op}: the input must have {axes + 2} dimensions, not {len(shape)}")
     if len(given) != axes:
@@ -80,7 +83,8 @@ def _bind_bilinear(
 def _bind_nearest(
     op: str, x: Tensor, size: Size = None, scale_factor: Scale = None, *, exact: bool = False
 ) -> tuple[Tensor, Options]:
-    return _bind_bilinear(op, x, size, scale_factor, exact)
+    check_tensor(op, x)
+    return x, _options(op, x.shape, size, scale_factor, exact)
 
 
 def _bind_bilinear_backward(
