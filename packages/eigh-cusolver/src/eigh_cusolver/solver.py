@@ -4,12 +4,14 @@ import torch
 from torch import Tensor
 
 from eigh_cusolver import library
-from registry.ops.eigh import EighEx, guarded
+from registry.ops.eigh import EighEx, Request, guarded
 
 # cuSOLVER refuses batches from about 32768, and indexes a batch's entries with 32 bits.
 _MOST_MATRICES = 2**14
 _MOST_ENTRIES = 2**31 - 1
 WORKSPACE_CAP = 2**32
+# Past n = 256 its batched kernels take as long as this many single solves, however small the batch.
+_FEW = 6
 
 
 def solve_slices(a: Tensor, vectors: bool) -> EighEx:
@@ -19,6 +21,8 @@ def solve_slices(a: Tensor, vectors: bool) -> EighEx:
     info = torch.zeros(batch, dtype=torch.int32, device=a.device)
     if a.numel():
         at_once = max(min(batch, _MOST_MATRICES, _MOST_ENTRIES // n**2), 1)
+        if n > 256 and batch <= _FEW:
+            at_once = 1
         while (
             at_once > 1 and library.workspace_bytes(a[:at_once], values, vectors)[0] > WORKSPACE_CAP
         ):
@@ -29,12 +33,15 @@ def solve_slices(a: Tensor, vectors: bool) -> EighEx:
     return EighEx(values, a if vectors else a[..., :0], info)
 
 
-def _solve_all(A: Tensor, vectors: bool) -> EighEx:
+def _solve_all(A: Tensor, request: Request) -> EighEx:
     batch, n = A.shape[:-2], A.shape[-1]
-    a = A.reshape(batch.numel(), n, n).tril().mT.contiguous().mT
+    # In single precision cuSOLVER has up to 9 times LAPACK's error.
+    dtype = A.dtype if request.precision == "fast" else torch.promote_types(A.dtype, torch.float64)
+    a = A.reshape(batch.numel(), n, n).tril().to(dtype).mT.contiguous().mT
     scale = _scale(a)
-    values, a, info = solve_slices(a.div_(scale[..., None]).mul_(_dither(a)), vectors)
-    return EighEx((values * scale).view(*batch, n), a.view(*batch, *a.shape[1:]), info.view(batch))
+    values, a, info = solve_slices(a.div_(scale[..., None]).mul_(_dither(a)), request.vectors)
+    values, vectors = (values * scale).to(A.dtype.to_real()), a.to(A.dtype)
+    return EighEx(values.view(*batch, n), vectors.view(*batch, *a.shape[1:]), info.view(batch))
 
 
 def _dither(a: Tensor) -> Tensor:

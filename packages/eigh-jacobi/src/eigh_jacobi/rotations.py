@@ -70,14 +70,12 @@ def _rotation(gap: gl.tensor, coupling: gl.tensor, negligible: gl.tensor) -> gl.
 
     A negligible a_pq is dropped instead. Between equal eigenvalues its angle would be large.
     """
-    inverse_radius = gl.rsqrt(gap * gap + 4 * coupling * coupling)
+    inverse_radius = gl.rsqrt(gl.fma(gap, gap, 4 * coupling * coupling + epsilon(gap.dtype) ** 5))
+    coupling = gl.where(gl.abs(coupling) <= negligible, 0.0, gl.where(gap < 0, -coupling, coupling))
     cosine_squared = 0.5 + 0.5 * gl.abs(gap) * inverse_radius
     secant = gl.rsqrt(cosine_squared)
-    sine = gl.where(gap < 0, -coupling, coupling) * inverse_radius * secant
-    half_tangent = sine / (1 + cosine_squared * secant)
-    idle = gl.abs(coupling) <= negligible
-    sine, half_tangent = gl.where(idle, 0.0, sine), gl.where(idle, 0.0, half_tangent)
-    return sine, gl.where(idle, 0.0, sine * secant), half_tangent
+    sine = coupling * inverse_radius * secant
+    return sine, sine * secant, sine / (1 + cosine_squared * secant)
 
 
 @gluon.jit

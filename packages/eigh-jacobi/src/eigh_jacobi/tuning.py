@@ -37,8 +37,9 @@ def choose_tile(hardware: Hardware, batch: int, n: int) -> Tile:
         return Tile(size, 1, matrix_warps=4)
     pairs = size // 2
     # A small batch waits on one matrix's rounds, so each 2 x 2 block gets its own thread.
-    if size >= 16 and batch <= 2 * hardware.multiprocessors:
-        return Tile(size, pairs, 32 // pairs, pairs * pairs // 32)
+    warps = pairs * pairs // 32
+    if warps and batch * warps <= 20 * hardware.multiprocessors:
+        return Tile(size, pairs, 32 // pairs, warps)
     if size == 32:
         return Tile(size, pairs, 2)
     return Tile(size, pairs, matrix_warps=32 // size)

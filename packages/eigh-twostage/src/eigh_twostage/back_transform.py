@@ -49,22 +49,6 @@ def _tile_start(group: tl.tensor, position: tl.tensor, groups: tl.tensor) -> tl.
 
 
 @gluon.jit
-def _load_reflector(
-    log: Matrices,
-    matrix: gl.tensor,
-    group: gl.tensor,
-    position: gl.tensor,
-    sweep: gl.tensor,
-    row: gl.tensor,
-    mask: gl.tensor,
-) -> gl.tensor:
-    """A reflector on the rows of its tile. It is zero once the position has left the matrix."""
-    logged = (group + position) * _BAND + sweep < log.columns
-    start = address(log, matrix, position * _BAND - sweep - 1, group * _BAND + sweep)
-    return gl.load(start + row, mask & logged & (row > sweep) & (row <= sweep + _BAND), 0.0)
-
-
-@gluon.jit
 def _form_tile(log: Matrices, tiles: Matrices, groups: gl.tensor, CHAINED: gl.constexpr) -> None:
     """Stores the tile's transpose."""
     SHAPE: gl.constexpr = (1, _TILE, _TILE)
@@ -77,14 +61,14 @@ def _form_tile(log: Matrices, tiles: Matrices, groups: gl.tensor, CHAINED: gl.co
         return
     row = indices(SHAPE, 1, LAYOUT)
     tile = (row == indices(SHAPE, 2, LAYOUT)).to(log.data.dtype.element_ty)
-    ahead = _load_reflector(log, matrix, group, position, 0, row, row <= _BAND)
+    # Later sweeps find this position outside the matrix, and log nothing.
+    sweeps = log.columns - (group + position) * _BAND
     for phase in gl.static_range(0, _BAND, PHASE):
         # This mask is known at compile time, so the other rows cost nothing.
         touched = (row >= phase) & (row < phase + PHASE + _BAND)
-        soon = (row >= phase) & (row <= phase + PHASE + _BAND)
-        for sweep in range(phase, phase + PHASE):
-            # One step ahead, to hide the load.
-            v, ahead = ahead, _load_reflector(log, matrix, group, position, sweep + 1, row, soon)
+        for sweep in range(phase, gl.minimum(phase + PHASE, sweeps)):
+            start = address(log, matrix, position * _BAND - sweep - 1, group * _BAND + sweep)
+            v = gl.load(start + row, touched & (row > sweep) & (row <= sweep + _BAND), 0.0)
             dots = gl.sum(gl.where(touched, v * tile, 0.0), 1, keep_dims=True)
             tile = gl.where(touched, tile - v * dots, tile)
     OUTPUT: gl.constexpr = coalesced(SHAPE, 1, gl.num_warps())

@@ -16,9 +16,7 @@ from eigh_twostage.tuning import Tuning
 from registry.floats import epsilon
 from registry.launch import Matrices, Plan
 from registry.launch.device import follow_previous, load, store
-from registry.registers import indices
-
-_UNROLLED = gl.constexpr(16)
+from registry.registers import indices, pick
 
 
 def bisect(
@@ -57,19 +55,23 @@ def _norm_bound(tridiagonal: Matrices, matrix: gl.tensor) -> gl.tensor:
 
 
 @gluon.jit
-def _count_below(tridiagonal: Matrices, matrix: gl.tensor, x: gl.tensor) -> gl.tensor:
+def _count_below(
+    tridiagonal: Matrices, matrix: gl.tensor, x: gl.tensor, step: gl.tensor
+) -> gl.tensor:
     # Entries are below 1, so dividing by this cannot overflow; it moves a pivot far less than eps.
     TINY: gl.constexpr = epsilon(x.dtype) ** 4
     count = gl.zeros_like(x).to(gl.int32)
     carried = gl.zeros_like(x)
-    for start in range(0, tridiagonal.rows, _UNROLLED):
-        for offset in gl.static_range(_UNROLLED):
-            row = start + offset
-            pivot = (load(tridiagonal, matrix, row, 0) - x) - carried
+    for start in range(0, tridiagonal.rows, step.numel):
+        row = start + step
+        # Past the end, an entry above every eigenvalue.
+        diagonal = gl.where(row < tridiagonal.rows, load(tridiagonal, matrix, row, 0), 8.0)
+        coupling = load(tridiagonal, matrix, row, 1)
+        for current in gl.static_range(step.numel):
+            pivot = (pick(diagonal, step == current, 2) - x) - carried
             pivot = gl.where(gl.abs(pivot) < TINY, -TINY, pivot)
-            count += ((pivot < 0) & (row < tridiagonal.rows)).to(gl.int32)
-            coupling = load(tridiagonal, matrix, row, 1)
-            carried = coupling * coupling / pivot
+            count += (pivot < 0).to(gl.int32)
+            carried = pick(coupling * coupling, step == current, 2) / pivot
     return count
 
 
@@ -84,8 +86,11 @@ def _bisect(
     POINTS: gl.constexpr,
     CHAINED: gl.constexpr,
 ) -> None:
-    SHAPE: gl.constexpr = (32, POINTS)
-    LAYOUT: gl.constexpr = gl.BlockedLayout([1, 1], [32 // POINTS, POINTS], [POINTS, 1], [1, 0])
+    # The axes are (eigenvalue, point, row of the matrix).
+    SHAPE: gl.constexpr = (32, POINTS, 16)
+    LAYOUT: gl.constexpr = gl.BlockedLayout(
+        [1] * 3, [32 // POINTS, POINTS, 1], [POINTS, 1, 1], [2, 1, 0]
+    )
     follow_previous(CHAINED)
     tiles = gl.cdiv(values.rows, 32)
     matrix = gl.program_id(0) // tiles
@@ -96,7 +101,7 @@ def _bisect(
     fraction = (indices(SHAPE, 1, LAYOUT) + 1).to(bound.dtype) / (POINTS + 1)
     for _ in range(rounds):
         x = low + (high - low) * fraction
-        is_above = _count_below(tridiagonal, matrix, x) > first + place
+        is_above = _count_below(tridiagonal, matrix, x, indices(SHAPE, 2, LAYOUT)) > first + place
         high = gl.min(gl.where(is_above, x, high), 1, keep_dims=True)
         low = gl.max(gl.where(x < high, x, low), 1, keep_dims=True)
     store(values, matrix, place, 0, restore(high, scaling, info, matrix))

@@ -22,8 +22,8 @@ class Tuning:
     """The choices for one GPU. Tests shrink the fields, to reach every path with small matrices."""
 
     hardware: Hardware
-    leaf: int = 32
-    """The largest tridiagonal block that Jacobi's method solves: 8, 16 or 32."""
+    leaf: int = 16
+    """The size of the tridiagonal blocks that Jacobi's method solves: 8, 16 or 32."""
     block: int = 128
     """Reflectors of the first stage that are applied to the eigenvectors at a time."""
     tallest_tile: int = 1024

@@ -65,9 +65,13 @@ def _sums(
     total = gl.zeros_like(centre + term)
     squares = total
     while begin < end:
+        # All the loads come first, or each would wait for the one before.
+        loaded = ()  # type: tuple[gl.tensor, ...]
         for step in gl.static_range(UNROLL):
             index = begin + step * TERMS + term
-            x = widen(gl.load(start + offset_of(index, entries) * LANES, index < end))
+            loaded = loaded + (gl.load(start + offset_of(index, entries) * LANES, index < end),)
+        for step in gl.static_range(UNROLL):
+            index, x = begin + step * TERMS + term, widen(loaded[step])
             if x.dtype == gl.float64:
                 x *= power_of_two(exponent, gl.float64)
             d = gl.where(index < end, x.to(gl.float64) - centre, 0.0)

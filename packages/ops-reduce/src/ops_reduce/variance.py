@@ -10,6 +10,7 @@ from triton import cdiv, next_power_of_2
 
 from ops_reduce.moments import Results, Slices, measure, merge
 from registry.launch import Plan
+from registry.launch.arguments import VECTOR_BYTES
 from registry.launch.strided import Indexing, Strided, float64_bits, planned, result
 
 _MERGE_WARPS = 8
@@ -21,7 +22,7 @@ class Tuning(NamedTuple):
 
     warps: int = 4
     unroll: int = 8
-    """Vectors that a thread has in flight. Those under 16 bytes count half."""
+    """Vectors that a thread has in flight."""
     programs_per_multiprocessor: int = 8
     """Slices are cut into parts until there are this many programs."""
     fewest_steps: int = 4
@@ -30,23 +31,27 @@ class Tuning(NamedTuple):
     """Threads side by side on neighbouring slices."""
     fewest_along: int = 8
     """Threads side by side in one slice, which then read whole cache lines."""
+    plenty_of_slices: int = 2**16
+    most_each: int = 2
+    registers: int = 64
 
 
 def _tile(
     slices: int, terms: int, vector_bytes: int, across: bool, tuning: Tuning
 ) -> tuple[int, int, int]:
     """The threads across slices and along each, and the terms that each loads in a step."""
-    threads, unroll = 32 * tuning.warps, tuning.unroll * (1 if vector_bytes == 16 else 2)
-    along = min(next_power_of_2(cdiv(terms, unroll)), threads)
+    threads = 32 * tuning.warps
+    along = min(next_power_of_2(cdiv(terms, tuning.unroll)), threads)
     if across:
         # Threads that a short slice cannot use take more slices.
         along = threads // min(next_power_of_2(slices), max(tuning.widest_across, threads // along))
     else:
-        along = max(
-            along,
-            min(next_power_of_2(cdiv(terms, 4 if vector_bytes < 16 else 2)), tuning.fewest_along),
-        )
-    return threads // along, along, min(unroll, next_power_of_2(cdiv(terms, along)))
+        shared = next_power_of_2(cdiv(terms, 2 if vector_bytes == VECTOR_BYTES else 4))
+        along = max(along, min(shared, tuning.fewest_along))
+    unroll = min(tuning.unroll, next_power_of_2(cdiv(terms, along)))
+    # A thread with too few terms to keep the memory busy takes several slices.
+    plenty = not across and slices >= tuning.plenty_of_slices
+    return threads // along * (min(tuning.unroll // unroll, tuning.most_each) if plenty else 1), along, unroll
 
 
 def plan_variance(
@@ -109,6 +114,7 @@ def plan_variance(
         ACROSS=across,
         UNROLL=unroll,
         num_warps=tuning.warps,
+        maxnreg=tuning.registers,
         **shared,
     )
     if partials:

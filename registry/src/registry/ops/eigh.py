@@ -24,6 +24,7 @@ class Request(NamedTuple):
     count: int  # type: ignore[assignment]
     """The wanted eigenpairs, in ascending order."""
     vectors: bool
+    precision: str = "full"
 
     def results(self, n: int, dtype: torch.dtype) -> list[tuple[tuple[int, ...], torch.dtype]]:
         """The shape and dtype of each field of `EighEx`, for one real matrix."""
@@ -43,14 +44,16 @@ Solver = Callable[[Tensor, Request], EighEx]
 """Returns column-major eigenvectors, with no columns if none are wanted, and int32 `info`."""
 
 
-def _request(A: Tensor, UPLO: str, subset: tuple[int, int] | None, vectors: bool) -> Request:
+def _request(
+    A: Tensor, UPLO: str, subset: tuple[int, int] | None, vectors: bool, precision: str
+) -> Request:
     first, last = map(operator.index, subset) if subset is not None else (0, A.shape[-1] - 1)
-    return Request(UPLO in "Ll", first, last + 1 - first, vectors)
+    return Request(UPLO in "Ll", first, last + 1 - first, vectors, precision)
 
 
 def _raise_on_failure(op: str, info: Tensor) -> None:
     # One copy is quicker than a reduction and a copy, until the batch is large.
-    if not (info.cpu() if info.numel() <= 4096 else info).any():
+    if not (any(info.view(-1).tolist()) if info.numel() <= 256 else info.any()):
         return
     index = int(info.flatten().nonzero()[0])
     cause = "holds NaN or Inf" if info.flatten()[index] == NOT_FINITE else "did not converge"
@@ -66,13 +69,14 @@ def _function(op: str, solve: Solver) -> Callable[..., Any]:
         subset_by_index: tuple[int, int] | None = None,
         precision: str = "full",
     ) -> Any:
-        result = solve(A, _request(A, UPLO, subset_by_index, vectors=op != "eigvalsh"))
+        request = _request(A, UPLO, subset_by_index, op != "eigvalsh", precision)
+        values, vectors, info = result = solve(A, request)
         if op == "eigh_ex":
             return result
-        _raise_on_failure(op, result.info)
-        return (
-            result.eigenvalues if op == "eigvalsh" else torch.return_types.linalg_eigh(result[:2])
-        )
+        # Built before the wait, while the GPU works.
+        checked = values if op == "eigvalsh" else torch.return_types.linalg_eigh((values, vectors))
+        _raise_on_failure(op, info)
+        return checked
 
     return function
 
@@ -122,10 +126,10 @@ def offer_solver(
     ]
 
 
-def guarded(solve_all: Callable[[Tensor, bool], EighEx]) -> Solver:
-    """Makes a `Solver` of a library's routine: `solve_all(A, vectors)`, on the lower triangles.
+def guarded(solve_all: Solver) -> Solver:
+    """Completes a library's routine, which computes all eigenpairs from finite lower triangles.
 
-    The routine gets a finite copy of A, which it may overwrite, and computes every eigenpair.
+    The routine gets a copy of A, and may overwrite it.
     """
 
     def solve(A: Tensor, request: Request) -> EighEx:
@@ -134,7 +138,7 @@ def guarded(solve_all: Callable[[Tensor, bool], EighEx]) -> Solver:
         finite = ~(~is_finite).tril().flatten(-2).any(-1)
         # No `tril` here: torch's gradient belongs to both triangles.
         cleaned = A.where(is_finite & finite[..., None, None], 0)
-        values, vectors, info = solve_all(cleaned, request.vectors)
+        values, vectors, info = solve_all(cleaned, request)
         info = info.where(finite, NOT_FINITE)
         solved, wanted = (info == 0)[..., None], slice(request.first, request.first + request.count)
         vectors = vectors.mT[..., wanted, :].where(solved[..., None], torch.nan).contiguous().mT
@@ -143,17 +147,17 @@ def guarded(solve_all: Callable[[Tensor, bool], EighEx]) -> Solver:
     return solve
 
 
-def _torch_solve_all(A: Tensor, vectors: bool) -> EighEx:
+def _torch_solve_all(A: Tensor, request: Request) -> EighEx:
     info = torch.zeros(A.shape[:-2], dtype=torch.int32, device=A.device)
     try:
-        if vectors:
+        if request.vectors:
             return EighEx(*torch.linalg.eigh(A), info)
         return EighEx(torch.linalg.eigvalsh(A), A[..., :0], info)
     except torch.linalg.LinAlgError:
         # torch gives up on the whole batch, so find the matrices concerned.
         if A.ndim == 2:
-            return EighEx(A.diagonal().real, A if vectors else A[:, :0], info + 1)
-        results = [_torch_solve_all(part, vectors) for part in A]
+            return EighEx(A.diagonal().real, A if request.vectors else A[:, :0], info + 1)
+        results = [_torch_solve_all(part, request) for part in A]
         return EighEx(*(torch.stack(field) for field in zip(*results, strict=True)))
 
 

@@ -33,9 +33,8 @@ def divide_and_conquer(
 ) -> None:
     """From index `first` on: the original matrix's `values`, and the tridiagonal one's `vectors`."""
     batch, n, dtype = tridiagonal.batch, tridiagonal.rows, tridiagonal.data.dtype
-    levels = max((triton.cdiv(n, tuning.leaf) - 1).bit_length(), 1)
-    # Smaller leaves keep the last merge balanced. Multiples of 8 keep the columns aligned.
-    size = 8 * triton.cdiv(n, 8 << levels)
+    size = tuning.leaf
+    levels = max((triton.cdiv(n, size) - 1).bit_length(), 1)
     warps = tuning.warps_for(batch * n)
     with plan.scope():
         # Rounded up, so that the table can be read in whole, aligned vectors.
