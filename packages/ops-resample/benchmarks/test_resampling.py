@@ -1,4 +1,4 @@
-"""Resampling through the public interface, by 2 unless a row says otherwise. Results are checked."""
+"""Resampling through the public interface, by 2 unless a row says not. Results are checked."""
 
 import functools
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from registry.hardware import Hardware, describe
 from registry.launch import Matrices, Plan, Replay
 from registry.launch.arguments import VECTOR_BYTES
+from registry.launch.replay import Layout
 
 _CACHED_SHAPES = 256
 
@@ -78,17 +79,14 @@ class Batched:
     ) -> Callable[[Tensor], list[Tensor]]:
         *batch, m, n = shape
         flat_shape, hardware = (math.prod(batch), m, n), describe(device)
-        results = []
+        results: list[Layout] = []
         for each, result_dtype in self._recipe(hardware, flat_shape, dtype, *options).results:
             model = torch.empty((*batch, *reversed(each)), device="meta")
             model = model.mT if len(each) == 2 else model
-            results.append((model.shape, model.stride(), result_dtype))
-
-        def allocate(A: Tensor) -> list[Tensor]:
-            return [A.new_empty_strided(size, steps, dtype=kind) for size, steps, kind in results]
-
+            results.append((tuple(model.shape), model.stride(), result_dtype))
         if not shape.numel():
-            return lambda A: [result.zero_() for result in allocate(A)]
+            allocate = Replay(Plan(hardware), device, results)
+            return lambda A: [result.zero_() for result in allocate()]
         try:
             flat = torch.empty_strided(shape, strides, device="meta").view(flat_shape)
         except RuntimeError:  # The batch dimensions have no common stride.
@@ -96,16 +94,4 @@ class Batched:
         plan = self.plan(
             hardware, flat_shape, dtype, *options, strides=flat.stride(), aligned=aligned
         )
-        replay = Replay(plan, device)
-
-        def run(A: Tensor) -> list[Tensor]:
-            fresh = allocate(A)
-            replay(A, *fresh)
-            return fresh
-
-        return run
-
-
-def transposed(matrices: Matrices) -> Matrices:
-    data, batch, rows, columns, batch_stride, row_stride, column_stride = matrices
-    return Matrices(data, batch, columns, rows, batch_stride, column_stride, row_stride)
+        return Replay(plan, device, results)

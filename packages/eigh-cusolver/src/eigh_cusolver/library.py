@@ -71,7 +71,7 @@ def workspace_bytes(a: Tensor, values: Tensor, vectors: bool) -> tuple[int, int]
 
 
 def solve_in_place(a: Tensor, values: Tensor, info: Tensor, vectors: bool) -> None:
-    """Reads the lower triangles of the dense, column-major `a`, and leaves the eigenvectors there."""
+    """Reads the lower triangles of the dense, column-major `a`, and leaves eigenvectors there."""
     device_bytes, host_bytes = workspace_bytes(a, values, vectors)
     on_device = torch.empty(device_bytes, dtype=torch.uint8, device=a.device)
     on_host = ctypes.create_string_buffer(host_bytes)

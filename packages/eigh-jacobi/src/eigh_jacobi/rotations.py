@@ -5,8 +5,8 @@ of a linear feedback shift register on the seat number. Its period is n - 1, so 
 every two indices meet once and all come home. A step is a swap within some pairs and a perfect
 shuffle, which are cheap in any layout.
 
-Rotations take Rutishauser's form (1966): x - s (y + x s / (1 + c)) and a_pp - t a_pq round less than
-the textbook's. The tile's axes are (matrix, row pair, row side, column pair, column side).
+Rotations take Rutishauser's form (1966): x - s (y + x s / (1 + c)) and a_pp - t a_pq round less
+than the textbook's. The tile's axes are (matrix, row pair, row side, column pair, column side).
 """
 
 from triton.experimental import gluon
@@ -75,7 +75,9 @@ def _rotation(gap: gl.tensor, coupling: gl.tensor, negligible: gl.tensor) -> gl.
     cosine_squared = 0.5 + 0.5 * gl.abs(gap) * inverse_radius
     secant = gl.rsqrt(cosine_squared)
     sine = coupling * inverse_radius * secant
-    return sine, sine * secant, sine / (1 + cosine_squared * secant)
+    # A division would spend as long again on ranges that 1 + cos cannot reach.
+    one_plus_cosine = 1 + cosine_squared * secant
+    return sine, sine * secant, sine * gl.rsqrt(one_plus_cosine * one_plus_cosine)
 
 
 @gluon.jit
@@ -118,23 +120,31 @@ def _diagonal_blocks(a: gl.tensor, SHARED: gl.constexpr) -> gl.tensor:
 
 
 @gluon.jit
-def _next_round_sources(a: gl.tensor) -> gl.tensor:
+def _stagger(x: gl.tensor, LANES: gl.constexpr) -> gl.tensor:
+    """Half the lanes along each axis swap their sides. A warp then reads 32 different banks."""
+    for axis in gl.static_range(_ROWS, _COLUMNS + 1, 2):
+        x = gl.where((_index(x, axis) & (LANES[axis] // 2)) != 0, _partner(x, axis), x)
+    return x
+
+
+@gluon.jit
+def _next_round_sources(a: gl.tensor, LANES: gl.constexpr) -> gl.tensor:
     """Where `_exchange` finds each entry of the reseated a, and of its diagonal blocks."""
     PAIRS: gl.constexpr = a.shape[_ROWS]
     sides = 2 * _index(a, _ROWS + 1) + _index(a, _COLUMNS + 1)
     sources = _reseat((sides * PAIRS + _index(a, _ROWS)) * PAIRS + _index(a, _COLUMNS), True)
-    return gl.join(sources, _diagonal_blocks(sources, True))
+    return gl.join(_stagger(sources, LANES), _diagonal_blocks(sources, True))
 
 
 @gluon.jit
-def _exchange(a: gl.tensor, sources: gl.tensor) -> gl.tuple:
+def _exchange(a: gl.tensor, sources: gl.tensor, LANES: gl.constexpr) -> gl.tuple:
     """The reseated a and its diagonal blocks, in one trip through shared memory."""
     LAYOUT: gl.constexpr = a.type.layout
     # With the sides outermost, the lanes of a warp write to different banks.
     flat = gl.reshape(gl.permute(a, (0, 2, 4, 1, 3)), [a.numel])
     both = gl.gather(flat, gl.reshape(sources, [sources.numel]), 0)
     reseated, blocks = gl.split(gl.reshape(both, sources.shape))
-    return gl.convert_layout(reseated, LAYOUT), gl.convert_layout(blocks, LAYOUT)
+    return _stagger(gl.convert_layout(reseated, LAYOUT), LANES), gl.convert_layout(blocks, LAYOUT)
 
 
 @gluon.jit
@@ -163,7 +173,7 @@ def diagonalise(square: gl.tensor, LANES: gl.constexpr, WARPS: gl.constexpr) -> 
     negligible = _peak(a) * (epsilon(a.dtype) / 8)
     failed = (_peak(gl.where(on_diagonal, 0.0, a)) > negligible).to(gl.int32)
     SHARED: gl.constexpr = WARPS[_ROWS] > 1
-    sources = _next_round_sources(a) if SHARED else None
+    sources = _next_round_sources(a, LANES) if SHARED else None
     blocks = _diagonal_blocks(a, SHARED)
     lost = gl.zeros_like(gl.sum(blocks, _ROWS + 1, keep_dims=True))
     sweeps = 0
@@ -175,7 +185,7 @@ def diagonalise(square: gl.tensor, LANES: gl.constexpr, WARPS: gl.constexpr) -> 
             a, v, lost = _rotate_pairs(a, v, lost, blocks, negligible)
             v, lost = _reseat(v, False), _reseat(lost, False)
             if SHARED:
-                a, blocks = _exchange(a, sources)
+                a, blocks = _exchange(a, sources, LANES)
             else:
                 a = _reseat(a, True)
         failed = (_peak(gl.where(on_diagonal, 0.0, a)) > negligible).to(gl.int32)

@@ -8,7 +8,7 @@ from triton.experimental.gluon import language as gl
 from eigh_jacobi.rotations import diagonalise
 from eigh_jacobi.tuning import Tile, choose_tile
 from registry import Hardware
-from registry.batched import Batched, Recipe, transposed
+from registry.batched import Batched, Recipe
 from registry.launch import Matrices, Plan
 from registry.launch.device import load, store
 from registry.ops.eigh import NOT_FINITE, EighEx, Request
@@ -32,7 +32,7 @@ def batched_eigh(
         plan.launch(
             _solve,
             triton.cdiv(batch, chosen.matrices),
-            a if request.lower else transposed(a),
+            a if request.lower else a.transposed(),
             *(values, vectors if request.vectors else None, info, request.first),
             **chosen.parameters,
         )

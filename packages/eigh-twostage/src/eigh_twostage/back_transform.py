@@ -37,7 +37,7 @@ def undo_band_reduction(
     plan: Plan, blocks: list[BlockReflector], vectors: Matrices, tuning: Tuning
 ) -> None:
     for index, block in reversed(list(enumerate(blocks))):
-        merge_t(plan, *block, tuning)
+        merge_t(plan, block.v, block.t, tuning)
         top = BAND + index * blocks[0].v.columns
         apply_transposed(plan, block.transposed(), vectors.block(top, 0), tuning)
 

@@ -1,7 +1,7 @@
 """Eigenvalues of a tridiagonal matrix by Sturm counts, each in its own lane.
 
 The number of negative pivots in the LDL' of T - x I is the number of eigenvalues below x. Every
-eigenvalue descends the same tree of intervals, so the results ascend even if rounding upsets a count.
+eigenvalue descends the same tree of intervals, so results ascend even if rounding upsets a count.
 """
 
 import math

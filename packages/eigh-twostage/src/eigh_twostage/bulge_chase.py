@@ -21,7 +21,6 @@ from eigh_twostage.tuning import BAND, CHASE_REGISTERS, Tuning, resident_positio
 from qr_householder.reflector import reflect
 from registry.launch import Matrices, Plan
 from registry.launch.device import address, load, store
-from registry.launch.plan import Launch
 from registry.registers import indices, pick, reshape_to
 
 _BAND = gl.constexpr(BAND)
@@ -49,14 +48,14 @@ def chase(
             at_once = triton.cdiv(batch, launches)
             for start in range(0, batch, at_once):
                 views = [x and x.part(start, at_once) for x in (band, mail, tridiagonal, log)]
-                options = {
-                    "num_warps": 1,
-                    "maxnreg": CHASE_REGISTERS,
-                    "launch_cooperative_grid": True,
-                }
-                arguments = (*views, positions, first, last)
-                programs = min(at_once, batch - start) * positions
-                plan.launches.append(Launch(_chase, programs, arguments, tuple(options.items())))
+                plan.launch(
+                    _chase,
+                    min(at_once, batch - start) * positions,
+                    *(*views, positions, first, last),
+                    num_warps=1,
+                    maxnreg=CHASE_REGISTERS,
+                    launch_cooperative_grid=True,
+                )
 
 
 @gluon.constexpr_function

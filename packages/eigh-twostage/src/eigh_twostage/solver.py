@@ -15,7 +15,7 @@ from eigh_twostage.normalise import normalise
 from eigh_twostage.tuning import BAND, Tuning
 from qr_householder.tuning import Tuning as QRTuning
 from registry import Hardware
-from registry.batched import Batched, Recipe, transposed
+from registry.batched import Batched, Recipe
 from registry.launch import Matrices, Plan
 from registry.ops.eigh import EighEx, Request
 
@@ -50,7 +50,7 @@ def batched_eigh(
             log = plan.allocate(dtype, A.batch, padded, n)
         with plan.scope():
             work = plan.allocate(dtype, A.batch, padded, padded)
-            normalise(plan, A if request.lower else transposed(A), work, scaling, info)
+            normalise(plan, A if request.lower else A.transposed(), work, scaling, info)
             finished("normalise", plan)
             reduce_to_band(plan, work, reflectors, qr)
             finished("dense to band", plan)

@@ -51,7 +51,11 @@ def _tile(
     unroll = min(tuning.unroll, next_power_of_2(cdiv(terms, along)))
     # A thread with too few terms to keep the memory busy takes several slices.
     plenty = not across and slices >= tuning.plenty_of_slices
-    return threads // along * (min(tuning.unroll // unroll, tuning.most_each) if plenty else 1), along, unroll
+    return (
+        threads // along * (min(tuning.unroll // unroll, tuning.most_each) if plenty else 1),
+        along,
+        unroll,
+    )
 
 
 def plan_variance(

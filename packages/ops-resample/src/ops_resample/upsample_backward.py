@@ -188,7 +188,7 @@ def _window(depth: Mapping | None, width: Mapping, linear: bool, tuning: Tuning)
     layers, columns = min(deep, tuning.most_layers), min(cdiv(wide, threads), tuning.most_columns)
     column_groups = cdiv(wide, columns * threads)
     groups = column_groups * cdiv(deep, layers)
-    constants = map(tl.constexpr, (layers, columns, threads))
+    constants = tl.constexpr(layers), tl.constexpr(columns), tl.constexpr(threads)
     return Window(*constants, column_groups, groups if groups > 1 else None)
 
 

@@ -13,7 +13,6 @@ import triton.language as tl
 from qr_householder.partial_sums import Chunks, condense, load_sum, locate
 from qr_householder.product import allocate_split, load_split, product, split_rows
 from qr_householder.tuning import PANEL, Stream, Tuning
-from registry.batched import transposed
 from registry.launch import Matrices, Plan
 from registry.launch.device import address, follow_previous, store
 
@@ -39,7 +38,7 @@ class BlockReflector(NamedTuple):
 
     def transposed(self) -> "BlockReflector":
         """Q' = I - V T' V'."""
-        return BlockReflector(self.v, transposed(self.t))
+        return BlockReflector(self.v, self.t.transposed())
 
 
 class Projection(NamedTuple):

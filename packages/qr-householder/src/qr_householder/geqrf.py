@@ -31,4 +31,5 @@ def geqrf(
 
     `tuning` replaces the launch parameters, which lets a test reach any path at a small size.
     """
-    return torch.return_types.geqrf(batched_geqrf(A, tuning))
+    packed, tau = batched_geqrf(A, tuning)
+    return torch.return_types.geqrf((packed, tau))

@@ -1,5 +1,6 @@
 """What this package offers the registry, and when."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +22,13 @@ def _can_run(problem: Problem) -> str | None:
     return needs_triton(problem)
 
 
+def _should_run(problem: Problem) -> str | None:
+    *batch, m, n = problem.shape
+    if math.prod(batch) == 1 and n <= 3 and 2**13 < m < 2**17:
+        return "torch needs fewer launches for one matrix this thin"
+    return slow_when_interpreted(problem)
+
+
 @hookimpl
 def kernel_implementations() -> list[Implementation]:
-    return [Implementation("geqrf", "qr-householder", _load_geqrf, _can_run, slow_when_interpreted)]
+    return [Implementation("geqrf", "qr-householder", _load_geqrf, _can_run, _should_run)]

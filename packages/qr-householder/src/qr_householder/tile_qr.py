@@ -180,7 +180,7 @@ def _factor_tile(
     OUTPUT: gl.constexpr = coalesced(FLAT, 1, gl.num_warps())
     follow_previous(CHAINED)
     first = (gl.program_id(0) // strips).to(gl.int64) * SHAPE[0]
-    strip = (gl.program_id(0) % strips).to(packed.columns.dtype)
+    strip = (gl.program_id(0) % strips).to(packed.columns.dtype)  # type: ignore[attr-defined]
     matrix, row, column = _coordinates(first, strip, FLAT, INPUT)
     a = reshape_to(load(source, matrix, row, column, matrix < source.batch), SHAPE, LAYOUT)
 

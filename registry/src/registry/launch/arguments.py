@@ -55,6 +55,10 @@ class Matrices(NamedTuple):
             *self[4:],
         )
 
+    def transposed(self) -> "Matrices":
+        data, batch, rows, columns, batch_stride, row_stride, column_stride = self
+        return Matrices(data, batch, columns, rows, batch_stride, column_stride, row_stride)
+
     def part(self, first: int, count: int) -> "Matrices":
         """At most `count` matrices of the batch, from `first` on."""
         data = self.data + first * self.batch_stride

@@ -14,7 +14,7 @@ WORKSPACE = 0
 """The workspace's index among a plan's buffers. The caller's tensors follow it."""
 
 _CACHE_LINE = 128
-_COMPILER_OPTIONS = ("num_warps", "num_stages", "maxnreg")
+_COMPILER_OPTIONS = ("num_warps", "num_stages", "maxnreg", "launch_cooperative_grid")
 
 
 class Launch(NamedTuple):

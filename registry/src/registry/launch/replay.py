@@ -1,5 +1,7 @@
 """Runs a plan on real tensors."""
 
+import itertools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -8,11 +10,12 @@ from registry.launch.arguments import Matrices, Pointer
 from registry.launch.compiler import compile_launches
 from registry.launch.plan import Launch, Plan
 
+Layout = tuple[tuple[int, ...], tuple[int, ...], torch.dtype]
+"""A tensor's shape, strides and dtype."""
 
 # The allocators of `torch.compile`'s own launchers take a third of the time of `torch.empty`.
 _guards: Any = torch._C._dynamo.guards
-ALLOCATORS = {"cuda": _guards._empty_strided_cuda, "cpu": _guards._empty_strided_cpu}
-"""`allocate(shape, strides, dtype)`, on the current device of each type."""
+_ALLOCATORS = {"cuda": _guards._empty_strided_cuda, "cpu": _guards._empty_strided_cpu}
 
 
 class _Step(NamedTuple):
@@ -29,24 +32,27 @@ class _Step(NamedTuple):
 class Replay:
     """A plan, compiled for one device. It keeps no state between calls, so threads can share it."""
 
-    def __init__(self, plan: Plan, device: torch.device) -> None:
-        self._index, self._allocate = device.index, ALLOCATORS[device.type]
-        self._workspace_bytes = plan.workspace_bytes
+    def __init__(self, plan: Plan, device: torch.device, results: Sequence[Layout] = ()) -> None:
+        """`results` are the last of the plan's tensors. Each call allocates and returns them."""
+        self._index, self._allocate = device.index, _ALLOCATORS[device.type]
+        self._workspace_bytes, self._results = plan.workspace_bytes, results
         self._interpreted = plan.launches if plan.hardware.interpreted else None
         if self._interpreted is None:
             kernels = compile_launches(plan.launches, plan.hardware.capability, device.index)
             with torch.cuda.device(device):
                 self._steps = list(map(_step, plan.launches, kernels))
 
-    def __call__(self, *tensors: torch.Tensor) -> None:
-        """Launches on the current stream, with a tensor for each call of `Plan.tensor`."""
-        if self._interpreted is not None:
-            return self._interpret(self._interpreted, tensors)
+    def __call__(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
+        """Launches on the current stream, with a tensor for each other call of `Plan.tensor`."""
         index = self._index
-        if torch._C._cuda_getDevice() != index:
+        if index is not None and torch._C._cuda_getDevice() != index:
             with torch.cuda.device(index):
                 return self(*tensors)
-        addresses = [0, *map(torch.Tensor.data_ptr, tensors)]
+        results = list(itertools.starmap(self._allocate, self._results))
+        if self._interpreted is not None:
+            self._interpret(self._interpreted, (*tensors, *results))
+            return results
+        addresses = [0, *map(torch.Tensor.data_ptr, (*tensors, *results))]
         if self._workspace_bytes:
             workspace = self._workspace()
             addresses[0] = workspace.data_ptr()
@@ -58,6 +64,7 @@ class Replay:
                 address = addresses[buffer] + offset
                 arguments[position] = (address, *rest) if rest else address
             run(programs, 1, 1, stream, *arguments)
+        return results
 
     def _workspace(self) -> torch.Tensor:
         return self._allocate((self._workspace_bytes,), (1,), torch.uint8)

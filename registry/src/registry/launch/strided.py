@@ -1,7 +1,6 @@
 """Strided tensors of any rank in a plan. `launch.indexing` is the kernel's side."""
 
 import functools
-import itertools
 import math
 import struct
 from collections.abc import Callable, Iterable, Sequence
@@ -14,7 +13,7 @@ import triton.language as tl
 from registry.hardware import Hardware, describe
 from registry.launch.arguments import VECTOR_BYTES, Pointer
 from registry.launch.plan import Plan
-from registry.launch.replay import ALLOCATORS, Replay
+from registry.launch.replay import Replay
 
 _CACHED_LAYOUTS = 1024
 # Leaves room for the lanes of a last tile that reach past the end.
@@ -70,8 +69,8 @@ class Divisor(NamedTuple):
     """Division as a multiplication and a shift (Granlund and Montgomery, 1994)."""
 
     value: int
-    multiplier: int
-    shift: int
+    multiplier: Any
+    shift: Any
 
 
 class Axis(NamedTuple):
@@ -149,24 +148,19 @@ def planned(planner: Planner) -> Callable[..., list[torch.Tensor]]:
         gpu: int,
         aligned: bool,
         options: tuple[Any, ...],
-    ) -> tuple[Replay, Any, list[tuple[tuple[int, ...], tuple[int, ...], torch.dtype]]]:
+    ) -> tuple[Replay, bool]:
         device = torch.device("cuda", gpu) if gpu >= 0 else torch.device("cpu")
         x = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
         plan, results = plan_call(planner, describe(device), x, *options, aligned=aligned)
         layouts = [(r.shape, r.strides, r.data.dtype) for r in results]
-        return Replay(plan, device), ALLOCATORS[device.type], layouts
+        return Replay(plan, device, layouts), bool(results)
 
     def run(x: torch.Tensor, *options: Any, extra: tuple[torch.Tensor, ...] = ()) -> list[Any]:
-        gpu, aligned = x.get_device(), x.data_ptr() % VECTOR_BYTES == 0
-        if gpu >= 0 and gpu != torch._C._cuda_getDevice():
-            with torch.cuda.device(gpu):
-                return run(x, *options, extra=extra)
-        replay, allocate, layouts = prepare(x.shape, x.stride(), x.dtype, gpu, aligned, options)
-        if layouts and (x.is_neg() or x.is_conj()):
+        aligned = x.data_ptr() % VECTOR_BYTES == 0
+        replay, copies = prepare(x.shape, x.stride(), x.dtype, x.get_device(), aligned, options)
+        if copies and (x.is_neg() or x.is_conj()):
             # Memory holds such a view's values without their pending change of sign.
             return run(x.resolve_neg().resolve_conj(), *options, extra=extra)
-        results = list(itertools.starmap(allocate, layouts))
-        replay(x, *extra, *results)
-        return results
+        return replay(x, *extra)
 
     return run

@@ -11,6 +11,10 @@ from torch import Tensor
 from registry.ops.checks import check_factorisation
 from registry.records import Condition, Implementation, Op
 
+# torch's type stubs lack these two.
+_LinAlgError = torch.linalg.LinAlgError  # type: ignore[attr-defined]
+_Eigh = torch.return_types.linalg_eigh  # type: ignore[attr-defined]
+
 NOT_FINITE = -1
 """`info` for a matrix with NaN or Inf in its named triangle. Non-convergence is positive."""
 
@@ -58,7 +62,7 @@ def _raise_on_failure(op: str, info: Tensor) -> None:
     index = int(info.flatten().nonzero()[0])
     cause = "holds NaN or Inf" if info.flatten()[index] == NOT_FINITE else "did not converge"
     element = f"(Batch element {index}): " if info.ndim else ""
-    raise torch.linalg.LinAlgError(f"{op}: {element}The matrix {cause}.")
+    raise _LinAlgError(f"{op}: {element}The matrix {cause}.")
 
 
 def _function(op: str, solve: Solver) -> Callable[..., Any]:
@@ -74,7 +78,7 @@ def _function(op: str, solve: Solver) -> Callable[..., Any]:
         if op == "eigh_ex":
             return result
         # Built before the wait, while the GPU works.
-        checked = values if op == "eigvalsh" else torch.return_types.linalg_eigh((values, vectors))
+        checked = values if op == "eigvalsh" else _Eigh((values, vectors))
         _raise_on_failure(op, info)
         return checked
 
@@ -151,9 +155,10 @@ def _torch_solve_all(A: Tensor, request: Request) -> EighEx:
     info = torch.zeros(A.shape[:-2], dtype=torch.int32, device=A.device)
     try:
         if request.vectors:
-            return EighEx(*torch.linalg.eigh(A), info)
+            values, vectors = torch.linalg.eigh(A)
+            return EighEx(values, vectors, info)
         return EighEx(torch.linalg.eigvalsh(A), A[..., :0], info)
-    except torch.linalg.LinAlgError:
+    except _LinAlgError:
         # torch gives up on the whole batch, so find the matrices concerned.
         if A.ndim == 2:
             return EighEx(A.diagonal().real, A if request.vectors else A[:, :0], info + 1)

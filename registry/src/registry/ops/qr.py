@@ -2,6 +2,7 @@
 
 import torch
 
+from registry.autograd import NOT_DIFFERENTIABLE
 from registry.ops.checks import check_factorisation
 from registry.records import Op
 
@@ -17,4 +18,4 @@ def _torch_geqrf(A: torch.Tensor, *, precision: str = "full") -> torch.return_ty
     return torch.geqrf(A)
 
 
-OPS = (Op("geqrf", _bind_geqrf, _torch_geqrf),)
+OPS = (Op("geqrf", _bind_geqrf, _torch_geqrf, NOT_DIFFERENTIABLE),)

@@ -83,7 +83,7 @@ def assert_qr_accurate(A: Tensor, packed: Tensor, tau: Tensor) -> None:
     if packed.shape != A.shape or tau.shape != (*A.shape[:-2], min(A.shape[-2:])):
         raise AssertionError(f"shapes {packed.shape} and {tau.shape} do not fit an A of {A.shape}")
     if A.numel():
-        _assert_allowed(qr_excess(A, packed, tau)._asdict())
+        _assert_allowed(qr_ratios(A, packed, tau)._asdict(), _lapack_qr, A)
 
 
 def assert_eigh_accurate(A: Tensor, values: Tensor, vectors: Tensor) -> None:
@@ -92,15 +92,15 @@ def assert_eigh_accurate(A: Tensor, values: Tensor, vectors: Tensor) -> None:
     if vectors.shape != (*A.shape[:-1], values.shape[-1]):
         raise AssertionError(f"eigenvectors of shape {vectors.shape} do not fit an A of {A.shape}")
     if A.numel():
-        _assert_allowed(eigh_excess(A, values, vectors)._asdict())
+        _assert_allowed(eigh_ratios(A, values, vectors)._asdict(), _lapack_eigh, A)
 
 
 def assert_eigvalsh_accurate(A: Tensor, values: Tensor, first: int = 0) -> None:
     """As `assert_eigh_accurate`, for eigenvalues alone, from index `first` on."""
     _assert_ascending(values)
     if A.numel():
-        ratio = eigenvalue_ratio(A, values, first)[None]
-        _assert_allowed({"eigenvalue error": _excess(ratio, _lapack_eigvalsh, A)[0]})
+        ratios = {"eigenvalue error": eigenvalue_ratio(A, values, first)}
+        _assert_allowed(ratios, _lapack_eigvalsh, A)
 
 
 def _assert_ascending(values: Tensor) -> None:
@@ -108,22 +108,28 @@ def _assert_ascending(values: Tensor) -> None:
         raise AssertionError("the eigenvalues do not ascend")
 
 
-def _assert_allowed(excesses: dict[str, Tensor]) -> None:
+def _assert_allowed(ratios: dict[str, Tensor], lapack: _LapackRatios, A: Tensor) -> None:
+    excesses = _excess(torch.stack(list(ratios.values())), lapack, A, enough=ALLOWED_FACTOR)
     failures = [
         f"matrix {index}: {name} is {excess[index]:.3g} times LAPACK's"
-        for name, excess in excesses.items()
+        for name, excess in zip(ratios, excesses, strict=True)
         for index in (~(excess <= ALLOWED_FACTOR)).nonzero().flatten()[:8].tolist()
     ]
     if failures:
         raise AssertionError("\n".join([f"over {ALLOWED_FACTOR} times LAPACK's error:", *failures]))
 
 
-def _excess(ours: Tensor, lapack: _LapackRatios, A: Tensor) -> Tensor:
+def _excess(ours: Tensor, lapack: _LapackRatios, A: Tensor, enough: float = 0) -> Tensor:
+    """LAPACK is slow, so it skips the matrices that are within `enough` of the Gaussian worst."""
     m, n = A.shape[-2:]
-    # LAPACK's own overflow or underflow must not excuse ours.
-    on_same = lapack(A.reshape(-1, m, n)).nan_to_num(0, 0)
-    reference = torch.maximum(on_same, _gaussian_worst(lapack, m, n, A.dtype, A.device))
-    return _quotient(ours.reshape(len(ours), -1), reference).cpu()
+    ours = ours.reshape(len(ours), -1)
+    reference = _gaussian_worst(lapack, m, n, A.dtype, A.device).expand_as(ours).clone()
+    doubtful = ~(ours <= enough * reference).all(0)
+    if doubtful.any():
+        # LAPACK's own overflow or underflow must not excuse ours.
+        on_same = lapack(A.reshape(-1, m, n)[doubtful]).nan_to_num(0, 0)
+        reference[:, doubtful] = torch.maximum(on_same, reference[:, doubtful])
+    return _quotient(ours, reference).cpu()
 
 
 @functools.cache

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 
 _FLUSH_BYTES = 256 * 2**20
-_BUDGET_SECONDS = 0.25
+_BUDGET_SECONDS = 0.1
 
 
 class Stopwatch:

@@ -31,7 +31,7 @@ def divide_and_conquer(
     first: int,
     tuning: Tuning,
 ) -> None:
-    """From index `first` on: the original matrix's `values`, and the tridiagonal one's `vectors`."""
+    """From index `first` on: the original matrix's `values` and the tridiagonal one's `vectors`."""
     batch, n, dtype = tridiagonal.batch, tridiagonal.rows, tridiagonal.data.dtype
     size = tuning.leaf
     levels = max((triton.cdiv(n, size) - 1).bit_length(), 1)

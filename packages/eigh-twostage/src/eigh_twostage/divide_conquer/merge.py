@@ -15,7 +15,7 @@ _STRIP = 64
 def merge_vectors(
     plan: Plan, table: Matrices, halves: Matrices, merged: Matrices, info: Matrices | None
 ) -> None:
-    """`info` is given for the last merge. That forms only the chosen columns, and does not split."""
+    """`info` is given for the last merge. That forms only the chosen columns, unsplit."""
     size, rows = 2 * halves.rows, 128 if halves.rows > 64 else 64
     strips = triton.cdiv(min(size, merged.columns), _STRIP)
     programs = table.batch * triton.cdiv(halves.columns, size) * 2 * triton.cdiv(halves.rows, rows)
@@ -45,7 +45,7 @@ def _merge(
     DEPTH: tl.constexpr,
     CHAINED: tl.constexpr,
 ) -> None:
-    """A tile of the result, transposed. Its rows lie in one half, so only that half's poles count."""
+    """A tile of the result, transposed. Its rows lie in one half, whose poles alone count."""
     follow_previous(CHAINED)
     half, n = halves.rows, halves.columns
     tiles, blocks = tl.cdiv(half, ROWS), 2 * tl.cdiv(n, 2 * half)

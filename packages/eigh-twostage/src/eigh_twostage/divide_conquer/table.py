@@ -2,8 +2,8 @@
 
 Poles that deflation keeps must be distinct. LAPACK rotates close ones together, one after another.
 Here the pole of rank r is instead moved up by r times a step that is far below rounding error. A
-pole is thus a pair (value, rank), and so is a root's origin, the nearer pole, from which the root is
-kept as an offset. Differences of such pairs have full relative accuracy, which is all that the
+pole is thus a pair (value, rank), and so is a root's origin, the nearer pole, from which the root
+is kept as an offset. Differences of such pairs have full relative accuracy, which is all that the
 eigenvectors' orthogonality needs.
 """
 
