@@ -2,7 +2,8 @@
 
 import pytest
 
-from eigh_cusolver.peer import compare, gaussian
+from eigh_cusolver.peer import compare
+from registry.testing.rows import hermitian
 
 pytestmark = pytest.mark.gpu
 
@@ -12,9 +13,9 @@ BETWEEN = ["1x2", "1x32", "f64 1x32", "100000x5", "500x9", "3000x17", "300x27"]
 
 @pytest.mark.parametrize("row", HEADLINE + BETWEEN)
 def test_eigh(gpu_benchmark, device, row):
-    compare(gpu_benchmark, "eigh-jacobi", "eigh", gaussian(row, device))
+    compare(gpu_benchmark, "eigh-jacobi", "eigh", hermitian(row, device))
 
 
 @pytest.mark.parametrize("row", ["1000000x3", "10000x32"])
 def test_eigvalsh(gpu_benchmark, device, row):
-    compare(gpu_benchmark, "eigh-jacobi", "eigvalsh", gaussian(row, device))
+    compare(gpu_benchmark, "eigh-jacobi", "eigvalsh", hermitian(row, device))

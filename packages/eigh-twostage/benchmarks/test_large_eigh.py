@@ -6,12 +6,13 @@ import itertools
 import pytest
 import torch
 
-from eigh_cusolver.peer import compare, gaussian
+from eigh_cusolver.peer import compare
 from eigh_twostage.solver import batched_eigh
 from registry.hardware import describe
 from registry.launch import Replay
 from registry.ops.eigh import Request
 from registry.testing import median_ms, symmetric_matrices
+from registry.testing.rows import hermitian
 
 pytestmark = pytest.mark.gpu
 
@@ -23,12 +24,12 @@ BETWEEN = "1x33 8x33 10000x33 1x100 1x257 300x97 48x769 3x1500"
 
 @pytest.mark.parametrize("row", HEADLINE.split() + BETWEEN.split())
 def test_eigh(gpu_benchmark, device, row):
-    compare(gpu_benchmark, "eigh-twostage", "eigh", gaussian(row, device))
+    compare(gpu_benchmark, "eigh-twostage", "eigh", hermitian(row, device))
 
 
 @pytest.mark.parametrize("row", ["640x512", "1x4096", "2000x64", "1x100"])
 def test_eigvalsh(gpu_benchmark, device, row):
-    compare(gpu_benchmark, "eigh-twostage", "eigvalsh", gaussian(row, device))
+    compare(gpu_benchmark, "eigh-twostage", "eigvalsh", hermitian(row, device))
 
 
 @pytest.mark.parametrize(
@@ -42,7 +43,7 @@ def test_hard_60x1024(gpu_benchmark, device, kind):
 @pytest.mark.parametrize("row", ["40x352", "640x512", "60x1024", "1x4096"])
 def test_stages(device, capsys, row):
     """Prints what each stage adds to the time of the stages before it."""
-    A, ends = gaussian(row, device), {}
+    A, ends = hermitian(row, device), {}
     request = Request(True, 0, A.shape[-1], True)
 
     def finished(stage, plan):

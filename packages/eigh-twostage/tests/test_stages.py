@@ -4,13 +4,13 @@ import pytest
 import torch
 
 from eigh_twostage.back_transform import undo_band_reduction, undo_chase
-from eigh_twostage.band_reduction import allocate_reflectors, reduce_to_band
+from eigh_twostage.band_reduction import reduce_to_band
 from eigh_twostage.bisection import bisect
 from eigh_twostage.bulge_chase import chase
 from eigh_twostage.divide_conquer import divide_and_conquer
 from eigh_twostage.normalise import normalise
 from eigh_twostage.tuning import BAND
-from qr_householder.tuning import Tuning as QRTuning
+from qr_householder.reflector_blocks import allocate_blocks
 from registry.hardware import describe
 from registry.launch import Matrices, Plan, Replay
 from registry.testing import (
@@ -94,12 +94,11 @@ def test_normalise_shifts_scales_pads_and_screens(device):
 @pytest.mark.parametrize("n", [32, 64, 192])
 def test_dense_to_band_and_back(device, small, n):
     A = below_unit_norm(symmetric_matrices(["gaussian", "low_rank"], n, device=device))
-    tuning = QRTuning(small.hardware, tallest_tile=128, longest_chunk=64)
 
     def stages(plan, a, q):
-        reflectors = allocate_reflectors(plan, a.batch, n, small.block)
-        reduce_to_band(plan, a, reflectors, tuning)
-        undo_band_reduction(plan, reflectors, q, tuning)
+        reflectors = allocate_blocks(plan, a.batch, n - BAND, n - BAND, small.qr)
+        reduce_to_band(plan, a, reflectors, small.qr)
+        undo_band_reduction(plan, reflectors, q, small.qr)
 
     a, Q = run(stages, A, identity(A, n))
     band = a.tril().triu(-BAND)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import registry
-from registry.testing.streaming import parse_row, peers
+from registry.testing.rows import parse_row, peers
 
 pytestmark = pytest.mark.gpu
 

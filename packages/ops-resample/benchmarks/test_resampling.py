@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 import registry
-from registry.testing.streaming import parse_row, peers
+from registry.testing.rows import parse_row, peers
 
 pytestmark = pytest.mark.gpu
 

@@ -4,32 +4,41 @@ import pytest
 import torch
 
 import registry
-from registry.testing import assert_qr_accurate, matrices
+from registry.testing import assert_qr_accurate, matrices, qr_ratios
+from registry.testing.rows import gaussian, sample
 
 pytestmark = pytest.mark.gpu
 
-SHAPES = """
-    20x32x32 40x176x176 40x352x352 640x512x512 60x1024x1024 8x2048x2048 2x4096x4096
+SEVEN = "20x32x32 40x176x176 40x352x352 640x512x512 60x1024x1024 8x2048x2048 2x4096x4096"
+MORE = """
     1x512x512 1x1024x1024 1x4096x4096 1x8192x8192
     100000x8x8 10000x32x32 2000x64x64 1000x128x128 256x256x256 64x4096x128 1x1000000x64
 """
-ODD_SHAPES = "1x3x3 70000x3x3 5000x33x33 300x129x129 48x769x769 1x3001x3001 20000x100x5 16x100x3000"
+BETWEEN = "1x3x3 70000x3x3 5000x33x33 300x129x129 48x769x769 1x3001x3001 20000x100x5 16x100x3000"
+FLOAT64 = ["f64 1000x128x128", "f64 1x4096x4096", "f64 1x700x700", "f64 1x100000x64"]
+
+geqrf = registry.get("geqrf", impl="qr-householder")
 
 
-def run(gpu_benchmark, A):
-    geqrf = registry.get("geqrf", impl="qr-householder")
+@pytest.mark.parametrize("row", [*f"{SEVEN} {MORE} {BETWEEN}".split(), *FLOAT64])
+def test_gaussian(gpu_benchmark, device, row):
+    A = gaussian(row, device)
     gpu_benchmark(lambda: geqrf(A), torch=lambda: torch.geqrf(A))
-    packed, tau = geqrf(A)
-    sample = slice(None, None, -(-len(A) // 8))
-    assert_qr_accurate(A[sample], packed[sample], tau[sample])
-
-
-@pytest.mark.parametrize("shape", SHAPES.split() + ODD_SHAPES.split())
-def test_gaussian(gpu_benchmark, device, shape):
-    torch.manual_seed(0)
-    run(gpu_benchmark, torch.randn(*map(int, shape.split("x")), device=device))
+    assert_qr_accurate(*sample(A, *geqrf(A)))
 
 
 @pytest.mark.parametrize("kind", ["covariance", "low_rank", "nearly_collinear", "ones"])
-def test_hard_4096(gpu_benchmark, device, kind):
-    run(gpu_benchmark, matrices(kind, 4096, 4096, device=device))
+@pytest.mark.parametrize(("batch", "n"), [(640, 512), (1, 4096)])
+def test_hard(gpu_benchmark, device, kind, batch, n):
+    A = matrices(kind, n, n, device=device).repeat(batch, 1, 1)
+    gpu_benchmark(lambda: geqrf(A))
+    assert_qr_accurate(*sample(A, *geqrf(A)))
+
+
+@pytest.mark.parametrize("row", SEVEN.split())
+def test_fast(gpu_benchmark, device, row):
+    A = gaussian(row, device)
+    gpu_benchmark(lambda: geqrf(A, precision="fast"))
+    residual, _, orthogonality = qr_ratios(*sample(A, *geqrf(A, precision="fast")))
+    assert residual.max() <= 20
+    assert orthogonality.max() <= 100

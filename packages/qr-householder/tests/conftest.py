@@ -1,4 +1,4 @@
-import functools
+import dataclasses
 
 import pytest
 
@@ -14,7 +14,15 @@ def geqrf():
 
 @pytest.fixture(scope="session")
 def tuned(device):
-    """`tuned(**fields)` is our `geqrf` with those fields of its tuning replaced."""
-    from qr_householder.geqrf import geqrf
+    """`tuned(op, **fields)` is our op with those fields of its tuning replaced."""
 
-    return lambda **fields: functools.partial(geqrf, tuning=Tuning(describe(device), **fields))
+    def with_fields(op="geqrf", **fields):
+        (ours,) = (x.load() for x in registry.implementations(op) if x.name == "qr-householder")
+
+        def call(A, *arguments):
+            tuning = Tuning.of(describe(device), A.dtype, "full", 0)
+            return ours(A, *arguments, tuning=dataclasses.replace(tuning, **fields))
+
+        return call
+
+    return with_fields

@@ -4,6 +4,8 @@ import pytest
 import torch
 
 from qr_householder.geqrf import batched_geqrf
+from qr_householder.ormqr import batched_ormqr
+from qr_householder.qr import batched_qr
 from registry.testing.compiling import GPUS, assert_compiles
 
 pytestmark = pytest.mark.compiles
@@ -26,3 +28,24 @@ def test_every_kernel_on_every_architecture(gpu, shape):
 )
 def test_other_tiles_alignments_and_64_bit_offsets(shape):
     assert_compiles(plan("sm_90", *shape))
+
+
+@pytest.mark.parametrize("gpu", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("shape", [(9999, 3, 3), (2, 20000, 300)], ids=str)
+def test_float64(gpu, shape):
+    assert_compiles(batched_qr.plan(GPUS[gpu], shape, torch.float64, "reduced"))
+
+
+@pytest.mark.parametrize("gpu", GPUS)
+@pytest.mark.parametrize("m", [100, 1000])
+def test_ormqr(gpu, m):
+    options, others = ((m, m), True, False), [(m, 1), (m, m)]
+    assert_compiles(
+        batched_ormqr.plan(GPUS[gpu], (9, m, m), torch.float32, *options, others=others)
+    )
+
+
+def test_fast_precision():
+    assert_compiles(
+        batched_qr.plan(GPUS["sm_90"], (9, 1024, 1024), torch.float32, "reduced", "fast")
+    )

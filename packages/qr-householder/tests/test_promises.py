@@ -119,11 +119,20 @@ def test_a_small_matrix_takes_one_launch():
     [
         (torch.float32, 90, "qr-householder"),
         (torch.float32, 75, "torch"),
-        (torch.float64, 90, "torch"),
+        (torch.float64, 90, "qr-householder"),
+        (torch.float64, 86, "torch"),
+        (torch.complex64, 90, "torch"),
     ],
 )
-def test_when_the_registry_selects_it(dtype, capability, winner):
+@pytest.mark.parametrize("op", ["geqrf", "qr", "householder_product", "ormqr"])
+def test_when_the_registry_selects_it(op, dtype, capability, winner):
     problem = Problem((8, 64, 64), dtype, Hardware("cuda", capability, 132))
+    assert select(installed(), op, problem, None).winner == winner
+
+
+@pytest.mark.parametrize(("batch", "winner"), [(1, "torch"), (2, "qr-householder")])
+def test_torch_gets_one_very_thin_matrix(batch, winner):
+    problem = Problem((batch, 20000, 3), torch.float32, GPUS["sm_90"])
     assert select(installed(), "geqrf", problem, None).winner == winner
 
 

@@ -53,8 +53,11 @@ def _unreadable(x: torch.Tensor, arguments: tuple[Any, ...]) -> str | None:
     if kind is not torch.Tensor and kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         return f"needs a plain tensor, not {kind.__name__}"
     for other in arguments:
-        if other is not x and getattr(other, "requires_grad", False) and torch.is_grad_enabled():
-            return "differentiates only with respect to its first tensor"
+        if other is not x and isinstance(other, torch.Tensor):
+            if other.requires_grad and torch.is_grad_enabled():
+                return "differentiates only with respect to its first tensor"
+            if reason := _unreadable(other, ()):
+                return reason
     return None
 
 

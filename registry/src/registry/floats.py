@@ -1,4 +1,4 @@
-"""Exact scaling by powers of two, for Triton and Gluon kernels in float32 or float64."""
+"""Exact scaling and rounding, for Triton and Gluon kernels in float32 or float64."""
 
 import triton
 import triton.language as tl
@@ -22,6 +22,15 @@ def power_of_two(exponent: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
         return ((exponent + 1023).to(tl.int64) << 52).to(DTYPE, bitcast=True)
     else:
         return ((exponent + 127) << 23).to(DTYPE, bitcast=True)
+
+
+@triton.jit
+def quotient(x: tl.tensor, y: tl.tensor) -> tl.tensor:
+    """x / y, correctly rounded. In float32, Triton's `/` may be 2 units off."""
+    if x.dtype == tl.float64:
+        return x / y
+    else:
+        return tl.div_rn(x, y)
 
 
 @triton.constexpr_function

@@ -11,8 +11,9 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from eigh_twostage.tuning import BAND
-from qr_householder.block_reflector import BlockReflector, apply_transposed, load_rows
-from qr_householder.product import allocate_split, split_rows, store_split, unbiased_product
+from qr_householder.block_reflector import BlockReflector, load_rows
+from qr_householder.product import allocate_operands, split_rows, store_operand, unbiased_product
+from qr_householder.reflector_blocks import apply_blocks
 from qr_householder.t_factor import merge_t
 from qr_householder.tuning import Tuning
 from registry.launch import Matrices, Plan
@@ -27,7 +28,7 @@ _STRIP = 64
 def undo_chase(plan: Plan, log: Matrices, vectors: Matrices) -> None:
     groups = triton.cdiv(vectors.rows, BAND)
     with plan.scope():
-        tiles = allocate_split(plan, log.batch, 2 * BAND, BAND * groups * (groups + 1))
+        tiles = allocate_operands(plan, log.batch, 2 * BAND, BAND * groups * (groups + 1))
         plan.launch(_form_tile, log.batch * groups**2, log, tiles, groups, num_warps=2)
         strips = triton.cdiv(vectors.columns, _STRIP)
         plan.launch(_slide_tiles, log.batch * strips, tiles, vectors, groups, strips, STRIP=_STRIP)
@@ -36,10 +37,9 @@ def undo_chase(plan: Plan, log: Matrices, vectors: Matrices) -> None:
 def undo_band_reduction(
     plan: Plan, blocks: list[BlockReflector], vectors: Matrices, tuning: Tuning
 ) -> None:
-    for index, block in reversed(list(enumerate(blocks))):
+    for block in blocks:
         merge_t(plan, block.v, block.t, tuning)
-        top = BAND + index * blocks[0].v.columns
-        apply_transposed(plan, block.transposed(), vectors.block(top, 0), tuning)
+    apply_blocks(plan, blocks, vectors.block(BAND, 0), tuning)
 
 
 @triton.jit
@@ -74,7 +74,7 @@ def _form_tile(log: Matrices, tiles: Matrices, groups: gl.tensor, CHAINED: gl.co
     OUTPUT: gl.constexpr = coalesced(SHAPE, 1, gl.num_warps())
     column = _tile_start(group, position, groups) + indices(SHAPE, 2, OUTPUT)
     tile = reshape_to(tile, SHAPE, OUTPUT)
-    store_split(tiles, matrix, indices(SHAPE, 1, OUTPUT), column, tile, ON_GRID=True)
+    store_operand(tiles, matrix, indices(SHAPE, 1, OUTPUT), column, tile, ON_GRID=True)
 
 
 @triton.jit

@@ -11,21 +11,21 @@ import triton.language as tl
 from eigh_twostage.tuning import BAND
 from qr_householder.block_reflector import (
     BlockReflector,
+    load_operand_rows,
     load_rows,
-    load_split_rows,
     load_weights,
     project,
 )
 from qr_householder.panel import factor_panel
 from qr_householder.partial_sums import Chunks, condense, load_sum, locate
 from qr_householder.product import (
-    allocate_split,
+    allocate_operands,
     as_left,
-    load_split,
+    load_operand,
     product,
     split_bounded,
-    store_split,
-    unsplit,
+    store_operand,
+    value_of,
 )
 from qr_householder.tuning import Stream, Tuning
 from registry.launch import Matrices, Plan
@@ -34,18 +34,10 @@ from registry.launch.device import follow_previous, store
 _STRIP = 64
 
 
-def allocate_reflectors(plan: Plan, batch: int, n: int, width: int) -> list[BlockReflector]:
-    """Room for the reflectors of an n x n reduction, in blocks. Each acts on the last rows."""
-    return [
-        BlockReflector.allocate(plan, batch, rows, min(width, rows))
-        for rows in range(n - BAND, 0, -width)
-    ]
-
-
 def reduce_to_band(plan: Plan, a: Matrices, kept: list[BlockReflector], tuning: Tuning) -> None:
     """Leaves the band in the lower triangle of `a`, whose size must be a multiple of `BAND`.
 
-    The reflectors go to `kept`, unless that is empty.
+    The reflectors go to `kept`, from `allocate_blocks`, unless that is empty.
     """
     for column in range(0, a.columns - BAND, BAND):
         panel = a.block(column + BAND, column, columns=BAND)
@@ -65,7 +57,7 @@ def _apply_on_both_sides(plan: Plan, q: BlockReflector, a: Matrices, tuning: Tun
     stages = 3 if plan.hardware.capability in (80, 90, 100) else 2
     stream = Stream(64, 4, stages, 3 * plan.hardware.multiprocessors, 128, tuning.longest_chunk)
     partials, terms, strips, _, parameters = project(plan, q.v, a, _STRIP, stream)
-    x = allocate_split(plan, a.batch, a.rows, BAND)
+    x = allocate_operands(plan, a.batch, a.rows, BAND)
     overlaps = plan.allocate(torch.float32, a.batch * strips, BAND, BAND)
     plan.launch(_form_x, overlaps.batch, a, *q, partials, terms, x, overlaps, strips, **parameters)
     overlaps = condense(plan, overlaps, a.batch)
@@ -100,9 +92,9 @@ def _form_x(
     own = tl.program_id(0) % strips * STRIP + tl.arange(0, STRIP)[:, None]
     across = tl.arange(0, WIDTH)
     strip = load_weights(a, v, t, partials, terms, matrix, own, WIDTH, ROWS)
-    store_split(x, matrix, own, across[None, :], strip)
+    store_operand(x, matrix, own, across[None, :], strip)
     left = as_left(split_bounded(tl.trans(strip)))
-    overlap = product(left, load_split(v, matrix, own, across[None, :]))
+    overlap = product(left, load_operand(v, matrix, own, across[None, :]))
     store(overlaps, tl.program_id(0), across[:, None], across[None, :], overlap)
 
 
@@ -129,12 +121,12 @@ def _subtract(
     down, across = tl.arange(0, WIDTH)[:, None], tl.arange(0, WIDTH)[None, :]
     # T'V'X is symmetric, so it is also X'V T.
     overlap = load_sum(overlaps, matrix, terms, down, across, 8)
-    middle = product(as_left(split_bounded(overlap)), load_split(t, matrix, down, across))
-    own_v = as_left(load_split(v, matrix, own, across))
-    own_x = unsplit(load_split(x, matrix, own, across))
+    middle = product(as_left(split_bounded(overlap)), load_operand(t, matrix, down, across))
+    own_v = as_left(load_operand(v, matrix, own, across))
+    own_x = value_of(load_operand(x, matrix, own, across))
     own_w = as_left(split_bounded(own_x - product(own_v, split_bounded(middle))))
     row = tl.arange(0, ROWS)[None, :]
     for top in tl.range(first * ROWS, last * ROWS, ROWS, num_stages=STAGES):
-        change = product(own_w, load_split_rows(v, matrix, top, row, down))
-        change += product(own_v, load_split_rows(x, matrix, top, row, down))
+        change = product(own_w, load_operand_rows(v, matrix, top, row, down))
+        change += product(own_v, load_operand_rows(x, matrix, top, row, down))
         store(a, matrix, top + row, own, load_rows(a, matrix, top, row, own) - change)

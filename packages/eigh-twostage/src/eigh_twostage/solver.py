@@ -7,13 +7,13 @@ import torch
 import triton
 
 from eigh_twostage.back_transform import undo_band_reduction, undo_chase
-from eigh_twostage.band_reduction import allocate_reflectors, reduce_to_band
+from eigh_twostage.band_reduction import reduce_to_band
 from eigh_twostage.bisection import bisect
 from eigh_twostage.bulge_chase import chase
 from eigh_twostage.divide_conquer import divide_and_conquer
 from eigh_twostage.normalise import normalise
 from eigh_twostage.tuning import BAND, Tuning
-from qr_householder.tuning import Tuning as QRTuning
+from qr_householder.reflector_blocks import allocate_blocks
 from registry import Hardware
 from registry.batched import Batched, Recipe
 from registry.launch import Matrices, Plan
@@ -36,7 +36,7 @@ def batched_eigh(
 ) -> Recipe:
     """`finished` hears of each stage as it is planned, so that a benchmark can time them apart."""
     chosen = tuning or Tuning(hardware)
-    qr = QRTuning(hardware, tallest_tile=chosen.tallest_tile, longest_chunk=chosen.longest_chunk)
+    qr = chosen.qr
     n = shape[-1]
     # Rows and columns of zeros stay zero in every stage.
     padded = BAND * triton.cdiv(n, BAND)
@@ -46,7 +46,7 @@ def batched_eigh(
         tridiagonal = plan.allocate(dtype, A.batch, n, 2)
         reflectors, log = [], None
         if request.vectors:
-            reflectors = allocate_reflectors(plan, A.batch, padded, chosen.block)
+            reflectors = allocate_blocks(plan, A.batch, padded - BAND, padded - BAND, qr)
             log = plan.allocate(dtype, A.batch, padded, n)
         with plan.scope():
             work = plan.allocate(dtype, A.batch, padded, padded)

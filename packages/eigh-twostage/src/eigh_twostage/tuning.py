@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from qr_householder.tuning import Tuning as QRTuning
 from registry import Hardware
 
 BAND = 32
@@ -30,6 +31,15 @@ class Tuning:
     longest_chunk: int = 2048
     """Both as in `qr_householder.tuning.Tuning`."""
     workspace_cap: int = 2**32
+
+    @property
+    def qr(self) -> QRTuning:
+        return QRTuning(
+            self.hardware,
+            block=self.block,
+            tallest_tile=self.tallest_tile,
+            longest_chunk=self.longest_chunk,
+        )
 
     def chase_breaks(self, batch: int, n: int) -> range:
         """The sweeps before which the chase starts a new launch."""

@@ -11,24 +11,31 @@ import triton
 import triton.language as tl
 
 from qr_householder.partial_sums import Chunks, condense, load_sum, locate
-from qr_householder.product import allocate_split, load_split, product, split_rows
-from qr_householder.tuning import PANEL, Stream, Tuning
+from qr_householder.product import (
+    allocate_operands,
+    is_split,
+    left_operand,
+    load_operand,
+    product,
+)
+from qr_householder.tuning import PANEL, SPLIT, Stream, Tuning
 from registry.launch import Matrices, Plan
 from registry.launch.device import address, follow_previous, store
 
 
 class BlockReflector(NamedTuple):
-    """V, with its ones and zeros written out, and T. Both are stored split; see `product`."""
+    """V, with its ones and zeros written out, and T. Both are stored operands; see `product`."""
 
     v: Matrices
     t: Matrices
 
     @classmethod
-    def allocate(cls, plan: Plan, batch: int, rows: int, width: int) -> "BlockReflector":
+    def allocate(
+        cls, plan: Plan, batch: int, rows: int, width: int, dtype: torch.dtype = SPLIT
+    ) -> "BlockReflector":
         width = triton.cdiv(width, PANEL) * PANEL
-        return cls(
-            allocate_split(plan, batch, rows, width), allocate_split(plan, batch, width, width)
-        )
+        v = allocate_operands(plan, batch, rows, width, dtype)
+        return cls(v, allocate_operands(plan, batch, width, width, dtype))
 
     def panel(self, first: int) -> "BlockReflector":
         """The panel whose first column is `first`. It acts on the rows from `first` on."""
@@ -52,32 +59,47 @@ class Projection(NamedTuple):
     parameters: dict[str, int]
 
 
-def project(plan: Plan, v: Matrices, c: Matrices, strip: int, stream: Stream) -> Projection:
+def project(
+    plan: Plan, v: Matrices, c: Matrices, strip: int, stream: Stream, fast: bool = False
+) -> Projection:
     """Prepares `load_weights`. If one program can take all the rows, that needs no launch."""
     width, strips = triton.next_power_of_2(v.columns), triton.cdiv(c.columns, strip)
     chunks = Chunks.of(c.rows, c.batch * strips, stream)
     parameters = {"STRIP": strip, "WIDTH": width, **stream.parameters}
     if chunks.count == 1:
         return Projection(None, 0, strips, chunks, parameters)
-    partials = plan.allocate(torch.float32, c.batch * chunks.count, width, c.columns)
+    partials = plan.allocate(c.data.dtype, c.batch * chunks.count, width, c.columns)
     plan.launch(
-        _project_chunk, partials.batch * strips, c, v, partials, strips, *chunks, **parameters
+        _project_chunk,
+        partials.batch * strips,
+        c,
+        v,
+        partials,
+        strips,
+        *chunks,
+        FAST=fast,
+        **parameters,
     )
     partials = condense(plan, partials, c.batch)
     return Projection(partials, partials.batch // c.batch, strips, chunks, parameters)
 
 
 def apply_transposed(plan: Plan, reflector: BlockReflector, c: Matrices, tuning: Tuning) -> None:
-    """C = Q'C in place, for column-major `c`."""
+    """C = Q'C in place."""
     if c.columns == 0:
         return
+    # Narrow updates are bound by latency and memory, so they would gain nothing.
+    fast = tuning.fast and reflector.v.columns > PANEL
     with plan.scope():
         partials, terms, strips, chunks, parameters = project(
-            plan, reflector.v, c, *tuning.update(c.batch, reflector.v.columns, c.columns)
+            plan, reflector.v, c, *tuning.update(c.batch, reflector.v.columns, c.columns), fast
         )
-        programs = c.batch * chunks.count * strips
         plan.launch(
-            _update, programs, c, *reflector, partials, terms, strips, *chunks, **parameters
+            _update,
+            c.batch * chunks.count * strips,
+            *(c, *reflector, partials, terms, strips, *chunks),
+            FAST=fast,
+            **parameters,
         )
 
 
@@ -87,15 +109,18 @@ def load_rows(
 ) -> tl.tensor:
     """Rows `first + row`. Columns past the edge repeat the last, which is cheaper than a mask."""
     start = address(a, index, row, tl.minimum(column, a.columns - 1))
-    return tl.load(start + first, row < a.rows - first, 0.0)
+    return tl.load(start + first * a.row_stride, row < a.rows - first, 0.0)
 
 
 @triton.jit
-def load_split_rows(
+def load_operand_rows(
     v: Matrices, matrix: tl.tensor, first: tl.tensor, row: tl.tensor, column: tl.tensor
 ) -> tl.tuple:
-    high = load_rows(v, 2 * matrix, first, row, column)
-    return high, load_rows(v, 2 * matrix + 1, first, row, column)
+    if is_split(v.data.dtype):
+        high = load_rows(v, 2 * matrix, first, row, column)
+        return high, load_rows(v, 2 * matrix + 1, first, row, column)
+    else:
+        return (load_rows(v, matrix, first, row, column),)
 
 
 @triton.jit
@@ -108,13 +133,14 @@ def _project(
     last: tl.tensor,
     WIDTH: tl.constexpr,
     ROWS: tl.constexpr,
+    FAST: tl.constexpr,
 ) -> tl.tensor:
     """C'V for these columns of C, over a range of row tiles."""
-    total = tl.zeros((column.shape[0], WIDTH), tl.float32)
+    total = tl.zeros((column.shape[0], WIDTH), c.data.dtype.element_ty)
     row, reflector = tl.arange(0, ROWS), tl.arange(0, WIDTH)[None, :]
     for top in range(first * ROWS, last * ROWS, ROWS):
-        left = split_rows(load_rows(c, matrix, top, row[None, :], column))
-        total += product(left, load_split_rows(v, matrix, top, row[:, None], reflector))
+        left = left_operand(load_rows(c, matrix, top, row[None, :], column), v)
+        total += product(left, load_operand_rows(v, matrix, top, row[:, None], reflector), FAST)
     return total
 
 
@@ -130,12 +156,13 @@ def _project_chunk(
     WIDTH: tl.constexpr,
     ROWS: tl.constexpr,
     STAGES: tl.constexpr,
+    FAST: tl.constexpr,
     CHAINED: tl.constexpr,
 ) -> None:
     follow_previous(CHAINED)
     matrix, chunk, strip, first, last = locate(strips, chunks, chunk_tiles, c.rows, ROWS)
     column = strip * STRIP + tl.arange(0, STRIP)[:, None]
-    projection = _project(c, v, matrix, column, first, last, WIDTH, ROWS)
+    projection = _project(c, v, matrix, column, first, last, WIDTH, ROWS, FAST)
     store(partials, matrix * chunks + chunk, tl.arange(0, WIDTH)[None, :], column, projection)
 
 
@@ -150,15 +177,16 @@ def load_weights(
     column: tl.tensor,
     WIDTH: tl.constexpr,
     ROWS: tl.constexpr,
+    FAST: tl.constexpr = False,
 ) -> tl.tensor:
     """C'VT for these columns of C. Without `partials`, it projects all the rows itself."""
     reflector = tl.arange(0, WIDTH)
     if partials is None:
-        projection = _project(c, v, matrix, column, 0, tl.cdiv(c.rows, ROWS), WIDTH, ROWS)
+        projection = _project(c, v, matrix, column, 0, tl.cdiv(c.rows, ROWS), WIDTH, ROWS, FAST)
     else:
         projection = load_sum(partials, matrix, terms, reflector[None, :], column, 256 // WIDTH)
-    factor = load_split(t, matrix, reflector[:, None], reflector[None, :])
-    return product(split_rows(projection), factor)
+    factor = load_operand(t, matrix, reflector[:, None], reflector[None, :])
+    return product(left_operand(projection, t), factor)
 
 
 @triton.jit
@@ -175,16 +203,18 @@ def _update(
     WIDTH: tl.constexpr,
     ROWS: tl.constexpr,
     STAGES: tl.constexpr,
+    FAST: tl.constexpr,
     CHAINED: tl.constexpr,
 ) -> None:
     follow_previous(CHAINED)
     matrix, _, strip, first, last = locate(strips, chunks, chunk_tiles, c.rows, ROWS)
     column = strip * STRIP + tl.arange(0, STRIP)[:, None]
     reflector = tl.arange(0, WIDTH)
-    weights = split_rows(load_weights(c, v, t, partials, terms, matrix, column, WIDTH, ROWS))
+    weights = load_weights(c, v, t, partials, terms, matrix, column, WIDTH, ROWS, FAST)
+    left = left_operand(weights, v)
     # Bottom up, because the rows that were read last are the likeliest to be in the cache.
     row = tl.arange(0, ROWS)[None, :]
     for done in tl.range(last - first, num_stages=STAGES):
         top = (last - 1 - done) * ROWS
-        change = product(weights, load_split_rows(v, matrix, top, row, reflector[:, None]))
+        change = product(left, load_operand_rows(v, matrix, top, row, reflector[:, None]), FAST)
         store(c, matrix, top + row, column, load_rows(c, matrix, top, row, column) - change)

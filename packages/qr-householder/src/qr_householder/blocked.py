@@ -5,74 +5,62 @@ the trailing matrix gets one wide update for each block, so it is streamed few t
 that fits in registers is finished in one launch.
 """
 
-import triton
-import triton.language as tl
+from collections.abc import Sequence
 
 from qr_householder.block_reflector import BlockReflector, apply_transposed
+from qr_householder.copying import copy
 from qr_householder.panel import factor_panel
 from qr_householder.t_factor import merge_t
 from qr_householder.tile_qr import factor_tile
 from qr_householder.tuning import PANEL, Tuning
 from registry.launch import Matrices, Plan
-from registry.launch.device import follow_previous, load, store
 
 
-def factor(plan: Plan, source: Matrices, packed: Matrices, tau: Matrices, tuning: Tuning) -> None:
-    """Plans `geqrf` of `source` into the column-major `packed` and the column vectors `tau`."""
-    batch, m, n = source.batch, source.rows, source.columns
-    if tile := tuning.strip_tile(batch, m, n):
-        return factor_tile(plan, source, packed, tau, tile)
-    rank = min(m, n)
-    corner = next((k for k in range(0, rank, PANEL) if tuning.tile(batch, m - k, n - k)), rank)
-    if corner:
-        _copy(plan, source, packed)
-        source = packed
-    width = tuning.block_width(batch, m, n)
-    for first in range(0, corner, width):
-        remaining = packed.block(first, first)
-        _factor_block(plan, remaining, tau.block(first, 0), min(width, corner - first), tuning)
-    if corner < rank and (tile := tuning.tile(batch, m - corner, n - corner)):
-        views = (source.block(corner, corner), packed.block(corner, corner), tau.block(corner, 0))
-        factor_tile(plan, *views, tile)
-
-
-def _factor_block(plan: Plan, a: Matrices, tau: Matrices, width: int, tuning: Tuning) -> None:
-    """Factors the first `width` columns of `a` and updates the rest."""
-    block, trailing = a.block(0, 0, columns=width), a.block(0, width)
-    with plan.scope():
-        reflector = BlockReflector.allocate(plan, a.batch, a.rows, width)
-        for first in range(0, width, PANEL):
-            panel = block.block(first, first, columns=PANEL)
-            factor_panel(
-                plan, panel, tau.block(first, 0, panel.columns), reflector.panel(first), tuning
-            )
-            rest = block.block(first, first + panel.columns)
-            apply_transposed(plan, reflector.panel(first), rest, tuning)
-        if trailing.columns:
-            merge_t(plan, *reflector, tuning)
-            apply_transposed(plan, reflector, trailing, tuning)
-
-
-def _copy(plan: Plan, source: Matrices, target: Matrices) -> None:
-    """torch's own copy is several times slower when it has to transpose."""
-    columns = 64 if source.columns > 16 else 8
-    rows = 4096 // columns
-    tiles = triton.cdiv(source.rows, rows) * triton.cdiv(source.columns, columns)
-    plan.launch(_copy_tile, source.batch * tiles, source, target, ROWS=rows, COLUMNS=columns)
-
-
-@triton.jit
-def _copy_tile(
+def factor(
+    plan: Plan,
     source: Matrices,
-    target: Matrices,
-    ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
-    CHAINED: tl.constexpr,
+    packed: Matrices,
+    tau: Matrices,
+    tuning: Tuning,
+    kept: Sequence[BlockReflector] = (),
 ) -> None:
-    follow_previous(CHAINED)
-    down, across = tl.cdiv(source.rows, ROWS), tl.cdiv(source.columns, COLUMNS)
-    tile = tl.program_id(0)
-    matrix = tile // (down * across)
-    row = tile // across % down * ROWS + tl.arange(0, ROWS)[:, None]
-    column = tile % across * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    store(target, matrix, row, column, load(source, matrix, row, column))
+    """Plans `geqrf` of `source` into the column-major `packed` and the column vectors `tau`.
+
+    If `kept` is given, from `allocate_blocks`, it receives all of Q.
+    """
+    batch, m, n = source.batch, source.rows, source.columns
+    rank = corner = min(m, n)
+    if not kept:
+        if tile := tuning.whole_tile(batch, m, n):
+            return factor_tile(plan, source, packed, tau, tile)
+        corner = next((k for k in range(0, rank, PANEL) if tuning.tile(batch, m - k, n - k)), rank)
+    copy(plan, source, packed)
+    two_levels = tuning.uses_two_levels(batch, m, n)
+    step = tuning.widest_block if kept or two_levels else PANEL
+    for first in range(0, corner, step):
+        a, width = packed.block(first, first), min(step, corner - first)
+        near = a.block(0, 0, columns=width) if two_levels else a
+        far = a.block(0, near.columns)
+        with plan.scope():
+            reflector = (
+                kept[first // step]
+                if kept
+                else BlockReflector.allocate(plan, batch, a.rows, width, tuning.operands)
+            )
+            _factor_panels(plan, near, tau.block(first, 0, width), reflector, tuning)
+            if kept or far.columns:
+                merge_t(plan, reflector.v, reflector.t, tuning)
+            apply_transposed(plan, reflector, far, tuning)
+    if corner < rank and (tile := tuning.tile(batch, m - corner, n - corner)):
+        rest = packed.block(corner, corner)
+        factor_tile(plan, rest, rest, tau.block(corner, 0), tile)
+
+
+def _factor_panels(
+    plan: Plan, a: Matrices, tau: Matrices, reflector: BlockReflector, tuning: Tuning
+) -> None:
+    """Factors a column of `a` for each entry of `tau`, and updates the rest after each panel."""
+    for first in range(0, tau.rows, PANEL):
+        own_tau, own = tau.block(first, 0, PANEL), reflector.panel(first)
+        factor_panel(plan, a.block(first, first, columns=own_tau.rows), own_tau, own, tuning)
+        apply_transposed(plan, own, a.block(first, first + own_tau.rows), tuning)

@@ -13,10 +13,14 @@ from registry.batched import Batched, Recipe
 
 @Batched
 def batched_geqrf(
-    hardware: Hardware, shape: tuple[int, ...], dtype: torch.dtype, tuning: Tuning | None = None
+    hardware: Hardware,
+    shape: tuple[int, ...],
+    dtype: torch.dtype,
+    precision: str = "full",
+    tuning: Tuning | None = None,
 ) -> Recipe:
-    tuning = tuning or Tuning(hardware)
     _, m, n = shape
+    tuning = tuning or Tuning.of(hardware, dtype, precision, m)
     return Recipe(
         [((m, n), dtype), ((min(m, n),), dtype)],
         functools.partial(factor, tuning=tuning),
@@ -27,9 +31,9 @@ def batched_geqrf(
 def geqrf(
     A: torch.Tensor, *, precision: str = "full", tuning: Tuning | None = None
 ) -> torch.return_types.geqrf:
-    """QR of float32 matrices, in LAPACK's format. Every `precision` gets full accuracy.
+    """QR in LAPACK's format.
 
     `tuning` replaces the launch parameters, which lets a test reach any path at a small size.
     """
-    packed, tau = batched_geqrf(A, tuning)
+    packed, tau = batched_geqrf(A, precision, tuning)
     return torch.return_types.geqrf((packed, tau))

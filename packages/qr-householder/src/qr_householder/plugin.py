@@ -1,28 +1,27 @@
 """What this package offers the registry, and when."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import torch
 
 from registry import Implementation, Problem, hookimpl
-from registry.conditions import needs_triton, slow_when_interpreted
+from registry.conditions import needs_dtype, slow_when_interpreted
+from registry.records import lazily
 
-
-def _load_geqrf() -> Callable[..., Any]:
-    from qr_householder.geqrf import geqrf
-
-    return geqrf
+_MODULES = {"geqrf": "geqrf", "qr": "qr", "householder_product": "ormqr", "ormqr": "ormqr"}
 
 
 def _can_run(problem: Problem) -> str | None:
-    if problem.dtype != torch.float32:
-        return f"supports only float32, not {str(problem.dtype).removeprefix('torch.')}"
-    return needs_triton(problem)
+    if reason := needs_dtype(problem, (torch.float32, torch.float64)):
+        return reason
+    hardware = problem.hardware
+    if problem.dtype == torch.float64 and hardware.capability not in (80, 90):
+        if not hardware.interpreted:
+            return "Triton has float64 tensor-core products only for sm_80 and sm_90"
+    return None
 
 
-def _should_run(problem: Problem) -> str | None:
+def _geqrf_should_run(problem: Problem) -> str | None:
     *batch, m, n = problem.shape
     if math.prod(batch) == 1 and n <= 3 and 2**13 < m < 2**17:
         return "torch needs fewer launches for one matrix this thin"
@@ -31,4 +30,13 @@ def _should_run(problem: Problem) -> str | None:
 
 @hookimpl
 def kernel_implementations() -> list[Implementation]:
-    return [Implementation("geqrf", "qr-householder", _load_geqrf, _can_run, _should_run)]
+    return [
+        Implementation(
+            op,
+            "qr-householder",
+            lazily(f"qr_householder.{module}", op),
+            _can_run,
+            _geqrf_should_run if op == "geqrf" else slow_when_interpreted,
+        )
+        for op, module in _MODULES.items()
+    ]

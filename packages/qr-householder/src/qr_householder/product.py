@@ -1,4 +1,4 @@
-"""Matrix products at float32 accuracy on float16 tensor cores.
+"""Matrix products at full accuracy on the tensor cores; for float32, on the float16 ones.
 
 An operand is scaled by a power of two to the top of float16's range and split into x = high + low,
 which keeps 22 bits or more. Then a b = high high + high low + low high, up to rounding (Ootomo and
@@ -8,24 +8,40 @@ up long products tile by tile outside it.
 The left operand is any float32 tile; each of its rows gets its own scale. The right one has entries
 of at most 4, as V and T do, so it has a fixed scale and can be stored already split. A stored split
 is a float16 `Matrices` with two planes for each matrix: high at 2 i, low at 2 i + 1.
+
+float64 operands, and float32 ones without that bound, are plain instead: a tuple of one tile,
+stored as it is. The dtype of the stored operand tells a kernel which kind it has.
 """
 
 import torch
 import triton
 import triton.language as tl
 
+from qr_householder.tuning import SPLIT
 from registry.floats import exponent_of, power_of_two
 from registry.launch import Matrices, Plan
+from registry.launch.arguments import VECTOR_BYTES
 from registry.launch.device import load, store
 
 BOUNDED_SCALE = tl.constexpr(2.0**13)
-_HALVES_PER_VECTOR = 8
 
 
-def allocate_split(plan: Plan, batch: int, rows: int, columns: int) -> Matrices:
-    """Room for split matrices. The rows are rounded up, so that columns can be read in vectors."""
-    padded_rows = triton.cdiv(rows, _HALVES_PER_VECTOR) * _HALVES_PER_VECTOR
-    return plan.allocate(torch.float16, 2 * batch, padded_rows, columns)
+def planes(dtype: torch.dtype) -> int:
+    """How many stored matrices make one operand."""
+    return 2 if dtype == SPLIT else 1
+
+
+def allocate_operands(
+    plan: Plan, batch: int, rows: int, columns: int, dtype: torch.dtype = SPLIT
+) -> Matrices:
+    """The rows are rounded up, so that columns can be read in vectors."""
+    vector = VECTOR_BYTES // dtype.itemsize
+    return plan.allocate(dtype, planes(dtype) * batch, triton.cdiv(rows, vector) * vector, columns)
+
+
+@triton.constexpr_function
+def is_split(pointer: tl.dtype) -> bool:
+    return pointer.element_ty == tl.float16
 
 
 @triton.jit
@@ -52,21 +68,46 @@ def split_bounded(x: tl.tensor, ON_GRID: tl.constexpr = False) -> tl.tuple:
 
 
 @triton.jit
-def unsplit(bounded: tl.tuple) -> tl.tensor:
-    return (bounded[0].to(tl.float32) + bounded[1].to(tl.float32)) * (1 / BOUNDED_SCALE)
+def left_operand(x: tl.tensor, stored: Matrices) -> tl.tuple:
+    """Any tile as a left operand, of the same kind as `stored`."""
+    return split_rows(x) if is_split(stored.data.dtype) else (x,)
 
 
 @triton.jit
-def as_left(bounded: tl.tuple) -> tl.tuple:
+def bounded_operand(x: tl.tensor, stored: Matrices) -> tl.tuple:
+    """A tile as a right operand, of the same kind as `stored`."""
+    return split_bounded(x) if is_split(stored.data.dtype) else (x,)
+
+
+@triton.jit
+def value_of(right: tl.tuple) -> tl.tensor:
+    if len(right) == 1:
+        return right[0]
+    else:
+        return (right[0].to(tl.float32) + right[1].to(tl.float32)) * (1 / BOUNDED_SCALE)
+
+
+@triton.jit
+def as_left(right: tl.tuple) -> tl.tuple:
     """A right operand as a left one."""
-    return bounded[0], bounded[1], 1 / (BOUNDED_SCALE * BOUNDED_SCALE)
+    if len(right) == 1:
+        return right
+    else:
+        return right[0], right[1], 1 / (BOUNDED_SCALE * BOUNDED_SCALE)
 
 
 @triton.jit
-def product(left: tl.tuple, right: tl.tuple) -> tl.tensor:
-    """left @ right in float32. Keep the inner dimension to 128 or less."""
-    small_terms = tl.dot(left[0], right[1], tl.dot(left[1], right[0]))
-    return tl.dot(left[0], right[0], small_terms) * left[2]
+def product(left: tl.tuple, right: tl.tuple, FAST: tl.constexpr = False) -> tl.tensor:
+    """left @ right. Keep the inner dimension to 128 or less. `FAST` keeps 11 bits of a split."""
+    if right[0].dtype == tl.float64:
+        return tl.dot(left[0], right[0], out_dtype=tl.float64)
+    elif len(right) == 1:
+        return tl.dot(left[0], right[0], input_precision="tf32x3")
+    elif FAST:
+        return tl.dot(left[0], right[0]) * left[2]
+    else:
+        small_terms = tl.dot(left[0], right[1], tl.dot(left[1], right[0]))
+        return tl.dot(left[0], right[0], small_terms) * left[2]
 
 
 @triton.jit
@@ -82,17 +123,19 @@ def unbiased_product(left: tl.tuple, right: tl.tuple) -> tl.tensor:
 
 
 @triton.jit
-def load_split(
-    planes: Matrices, index: tl.tensor, row: tl.tensor, column: tl.tensor, mask: tl.tensor = True
+def load_operand(
+    stored: Matrices, index: tl.tensor, row: tl.tensor, column: tl.tensor, mask: tl.tensor = True
 ) -> tl.tuple:
-    return load(planes, 2 * index, row, column, mask), load(
-        planes, 2 * index + 1, row, column, mask
-    )
+    if is_split(stored.data.dtype):
+        high = load(stored, 2 * index, row, column, mask)
+        return high, load(stored, 2 * index + 1, row, column, mask)
+    else:
+        return (load(stored, index, row, column, mask),)
 
 
 @triton.jit
-def store_split(
-    planes: Matrices,
+def store_operand(
+    stored: Matrices,
     index: tl.tensor,
     row: tl.tensor,
     column: tl.tensor,
@@ -100,6 +143,9 @@ def store_split(
     mask: tl.tensor = True,
     ON_GRID: tl.constexpr = False,
 ) -> None:
-    high, low = split_bounded(values, ON_GRID)
-    store(planes, 2 * index, row, column, high, mask)
-    store(planes, 2 * index + 1, row, column, low, mask)
+    if is_split(stored.data.dtype):
+        high, low = split_bounded(values, ON_GRID)
+        store(stored, 2 * index, row, column, high, mask)
+        store(stored, 2 * index + 1, row, column, low, mask)
+    else:
+        store(stored, index, row, column, values, mask)

@@ -3,9 +3,11 @@
 import triton
 import triton.language as tl
 
-# A tail whose square is below this is 1e-15 of the caller's scale, far under rounding error, and
-# the sums of squares that remain cannot underflow.
-_NEGLIGIBLE = tl.constexpr(2.0**-100)
+
+@triton.constexpr_function
+def _negligible(dtype: tl.dtype) -> float:
+    """A squared tail far under rounding error. The sums of squares above it cannot underflow."""
+    return 2.0**-200 if dtype == tl.float64 else 2.0**-100
 
 
 @triton.jit
@@ -21,6 +23,6 @@ def reflect(alpha: tl.tensor, tail_squared: tl.tensor) -> tl.tuple:
     # The sign bit decides, as in LAPACK, so -0 counts as negative.
     beta = tl.where(alpha.to(tl.float32).to(tl.int32, bitcast=True) < 0, norm, -norm)
     pivot = alpha - beta
-    idle = tail_squared <= _NEGLIGIBLE
+    idle = tail_squared <= _negligible(alpha.dtype)
     weight = tl.where(idle, 0.0, -1.0 / (beta * pivot))
     return tl.where(idle, alpha, beta), tl.where(idle, 0.0, pivot), weight

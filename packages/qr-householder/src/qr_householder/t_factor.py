@@ -4,7 +4,6 @@ T is upper triangular, and inv(T) = diag(1 / tau) + the strict upper triangle of
 here solve that by substitution without dividing by tau, so tau = 0 is no special case.
 """
 
-import torch
 import triton
 import triton.language as tl
 from triton.experimental import gluon
@@ -13,15 +12,16 @@ from triton.experimental.gluon import language as gl
 from qr_householder.partial_sums import Chunks, condense, locate
 from qr_householder.product import (
     as_left,
-    load_split,
+    bounded_operand,
+    load_operand,
+    planes,
     product,
-    split_bounded,
-    store_split,
-    unsplit,
+    store_operand,
+    value_of,
 )
 from qr_householder.tuning import PANEL, Tuning
 from registry.launch import Matrices, Plan
-from registry.launch.device import follow_previous, load, store
+from registry.launch.device import address, follow_previous, load, store
 from registry.registers import indices, reshape_to
 
 _PANEL = tl.constexpr(PANEL)
@@ -31,33 +31,40 @@ _STRIP = 64
 @gluon.jit
 def form_panel_t(
     t: Matrices,
+    first: gl.tensor,
     overlaps: gl.tensor,
+    stride: gl.tensor,
     matrix: gl.tensor,
     tau: gl.tensor,
     to_unit: gl.tensor,
     reflectors: gl.tensor,
 ) -> None:
-    """Stores one panel's T, given v_i'v_k = to_unit[i] * overlaps[PANEL k + i] for i < k."""
+    """Stores the T of the panel at `first`, given v_i'v_k = to_unit[i] overlaps[stride k + i]."""
     SHAPE: gl.constexpr = (_PANEL, _PANEL)
     LAYOUT: gl.constexpr = gl.BlockedLayout([1, 1], [32, 1], [1, gl.num_warps()], [0, 1])
     row, column = indices(SHAPE, 0, LAYOUT), indices(SHAPE, 1, LAYOUT)
     weight = reshape_to(tau * to_unit, (_PANEL, 1), LAYOUT)
     result = gl.where(row == column, reshape_to(tau, (_PANEL, 1), LAYOUT), 0.0)
     for k in gl.static_range(_PANEL - 1, 0, -1):
-        overlap = gl.load(overlaps + k * _PANEL + row, (row < k) & (k < reflectors), 0.0)
+        overlap = gl.load(overlaps + k * stride + row, (row < k) & (k < reflectors), 0.0)
         result -= weight * overlap * gl.gather(result, gl.full((1, _PANEL), k, gl.int32, LAYOUT), 0)
-    store_split(t, matrix, row, column, result)
+    store_operand(t, matrix, first + row, first + column, result)
 
 
-def merge_t(plan: Plan, v: Matrices, t: Matrices, tuning: Tuning) -> None:
-    """Completes the split `t`, whose diagonal blocks hold the T of each panel of the split `v`."""
-    if v.columns <= PANEL:
+def merge_t(
+    plan: Plan, v: Matrices, t: Matrices, tuning: Tuning, tau: Matrices | None = None
+) -> None:
+    """Completes `t`, whose diagonal blocks hold the T of each panel of `v`.
+
+    Given `tau`, it forms those blocks too. Each column of `tau` may serve several `v` in turn.
+    """
+    if v.columns <= PANEL and not tau:
         return
-    batch, width = v.batch // 2, triton.next_power_of_2(v.columns)
+    batch, width = v.batch // planes(v.data.dtype), triton.next_power_of_2(v.columns)
     strips = triton.cdiv(v.columns, _STRIP)
     chunks = Chunks.of(v.rows, batch * strips, tuning.overlaps)
     with plan.scope():
-        overlaps = plan.allocate(torch.float32, batch * chunks.count, width, width)
+        overlaps = plan.allocate(tuning.dtype, batch * chunks.count, width, width)
         plan.launch(
             _overlaps,
             batch * chunks.count * strips,
@@ -67,6 +74,8 @@ def merge_t(plan: Plan, v: Matrices, t: Matrices, tuning: Tuning) -> None:
             **tuning.overlaps.parameters,
         )
         overlaps = condense(plan, overlaps, batch, at_most=1)
+        if tau:
+            plan.launch(_panel_t, batch * v.columns // PANEL, t, overlaps, tau, num_warps=1)
         plan.launch(
             _merge,
             batch * strips,
@@ -77,10 +86,21 @@ def merge_t(plan: Plan, v: Matrices, t: Matrices, tuning: Tuning) -> None:
         )
 
 
+@gluon.jit
+def _panel_t(t: Matrices, overlaps: Matrices, tau: Matrices, CHAINED: gl.constexpr) -> None:
+    follow_previous(CHAINED)
+    panels, blocks = t.columns // _PANEL, overlaps.batch // tau.batch
+    matrix, first = gl.program_id(0) // panels, gl.program_id(0) % panels * _PANEL
+    own = first + gl.arange(0, _PANEL, gl.BlockedLayout([1], [32], [1], [0]))
+    taus = load(tau, matrix // blocks, matrix % blocks * t.columns + own, 0)
+    start = address(overlaps, matrix, first, first)
+    form_panel_t(t, first, start, overlaps.column_stride, matrix, taus, 1.0, _PANEL)
+
+
 @triton.jit
 def _load_v(v: Matrices, matrix: tl.tensor, row: tl.tensor, column: tl.tensor) -> tl.tuple:
-    """Entries of the split V, before `_merge` has written the zeros above each panel."""
-    return load_split(v, matrix, row, column, row >= column // _PANEL * _PANEL)
+    """Entries of V, before `_merge` has written the zeros above each panel."""
+    return load_operand(v, matrix, row, column, row >= column // _PANEL * _PANEL)
 
 
 @triton.jit
@@ -100,7 +120,7 @@ def _overlaps(
     matrix, chunk, strip, first, last = locate(strips, chunks, chunk_tiles, v.rows, ROWS)
     own = strip * STRIP + tl.arange(0, STRIP)[:, None]
     every = tl.arange(0, WIDTH)[None, :]
-    total = tl.zeros((STRIP, WIDTH), tl.float32)
+    total = tl.zeros((STRIP, WIDTH), overlaps.data.dtype.element_ty)
     for tile in tl.range(first, last, num_stages=STAGES):
         row = tile * ROWS + tl.arange(0, ROWS)
         left = as_left(_load_v(v, matrix, row[None, :], own))
@@ -124,19 +144,19 @@ def _merge(
     row = tl.program_id(0) % strips * STRIP + tl.arange(0, STRIP)[:, None]
     every = tl.arange(0, WIDTH)
     on_diagonal = row // _PANEL == every[None, :] // _PANEL
-    result = unsplit(load_split(t, matrix, row, every[None, :], on_diagonal))
+    result = value_of(load_operand(t, matrix, row, every[None, :], on_diagonal))
     for panel in range(1, tl.cdiv(t.columns, _PANEL)):
         own = panel * _PANEL + tl.arange(0, _PANEL)
         overlap = load(
             overlaps, matrix, every[:, None], own[None, :], every[:, None] < panel * _PANEL
         )
-        coupling = product(as_left(split_bounded(result)), split_bounded(overlap))
-        block = load_split(
+        coupling = product(as_left(bounded_operand(result, t)), bounded_operand(overlap, t))
+        block = load_operand(
             t, matrix, own[:, None], every[None, :], every[None, :] // _PANEL == panel
         )
-        result -= product(as_left(split_bounded(coupling)), block)
-    store_split(t, matrix, row, every[None, :], result, ~on_diagonal)
-    store_split(
+        result -= product(as_left(bounded_operand(coupling, t)), block)
+    store_operand(t, matrix, row, every[None, :], result, ~on_diagonal)
+    store_operand(
         v,
         matrix,
         row,

@@ -14,11 +14,11 @@ import triton.language as tl
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-from qr_householder.product import store_split
+from qr_householder.product import store_operand
 from qr_householder.reflector import reflect
 from qr_householder.t_factor import form_panel_t
 from qr_householder.tuning import Tile
-from registry.floats import exponent_of, power_of_two
+from registry.floats import exponent_of, power_of_two, quotient
 from registry.launch import Matrices, Plan
 from registry.launch.device import follow_previous, load, store
 from registry.registers import coalesced, entry, indices, pick, reshape_to
@@ -32,11 +32,12 @@ def factor_tile(
     tile: Tile,
     v: Matrices | None = None,
     t: Matrices | None = None,
+    r: Matrices | None = None,
 ) -> None:
     """Factors `source` into `packed` and the column vectors `tau`.
 
     Matrices wider than the tile are cut into strips, each of which repeats the leading square.
-    Otherwise `packed` may be `source`. For a panel, the split `v` and `t` are written too.
+    Otherwise `packed` may be `source`. A panel's `v` and `t`, and `r`, are written if given.
     """
     strips = 1
     if source.columns > tile.columns:
@@ -48,12 +49,9 @@ def factor_tile(
         plan.launch(
             _factor_tile,
             triton.cdiv(source.batch, tile.matrices) * strips,
-            *(source, packed, tau, v, t, overlaps, strips),
-            SHAPE=tile.shape,
-            LANES=tile.lanes,
-            WARPS=tile.warps,
+            *(source, packed, tau, v, t, r, overlaps, strips),
             SOURCE_AXIS=1 if source.row_stride == 1 else 2,
-            num_warps=tile.row_warps * tile.matrix_warps,
+            **tile.parameters,
         )
 
 
@@ -149,6 +147,45 @@ def _eliminate(
 
 
 @gluon.jit
+def _rows_and_columns(SHAPE: gl.constexpr, LAYOUT: gl.constexpr) -> gl.tuple:
+    row = indices(SHAPE, 1, LAYOUT) * SHAPE[2] + indices(SHAPE, 2, LAYOUT)
+    return row, indices(SHAPE, 3, LAYOUT) * SHAPE[4] + indices(SHAPE, 4, LAYOUT)
+
+
+@gluon.jit
+def factor_in_registers(
+    flat: gl.tensor,
+    steps: gl.tensor,
+    overlaps: gl.tensor,
+    SHAPE: gl.constexpr,
+    LANES: gl.constexpr,
+    WARPS: gl.constexpr,
+) -> gl.tuple:
+    """A (matrix, row, column) tile in LAPACK's format, its taus, and 1 / pivot for each column."""
+    LAYOUT: gl.constexpr = _layout(LANES, WARPS)
+    a = reshape_to(flat, SHAPE, LAYOUT)
+    # Scaling a column by a power of two scales that column of R and changes nothing else.
+    exponent = exponent_of(gl.max(gl.max(gl.abs(a), 1, keep_dims=True), 2, keep_dims=True))
+    row, column = _rows_and_columns(SHAPE, LAYOUT)
+    a, betas, pivots = _eliminate(
+        a * power_of_two(-exponent, a.dtype), row, column, steps.to(gl.int32), overlaps
+    )
+    to_unit = gl.where(pivots == 0, 0.0, quotient(gl.zeros_like(pivots) + 1.0, pivots))
+    taus = gl.where(pivots == 0, 0.0, quotient(-pivots, betas))
+    unscale = gl.where(row > column, to_unit, power_of_two(exponent, a.dtype))
+    a = gl.where(row == column, betas, a) * unscale
+    return reshape_to(a, flat.shape, coalesced(flat.shape, 1, gl.num_warps())), taus, to_unit
+
+
+@gluon.jit
+def store_taus(tau: Matrices, first_matrix: gl.tensor, taus: gl.tensor, mask: gl.tensor) -> None:
+    LAYOUT: gl.constexpr = taus.type.layout
+    matrix = first_matrix + indices(taus.shape, 0, LAYOUT)
+    _, column = _rows_and_columns(taus.shape, LAYOUT)
+    store(tau, matrix, column, 0, taus, (matrix < tau.batch) & mask)
+
+
+@gluon.jit
 def _coordinates(
     first_matrix: gl.tensor, strip: gl.tensor, SHAPE: gl.constexpr, LAYOUT: gl.constexpr
 ) -> gl.tuple:
@@ -166,6 +203,7 @@ def _factor_tile(
     tau: Matrices,
     v: Matrices,
     t: Matrices,
+    r: Matrices,
     overlaps: gl.tensor,
     strips: gl.tensor,
     SHAPE: gl.constexpr,
@@ -175,39 +213,25 @@ def _factor_tile(
     CHAINED: gl.constexpr,
 ) -> None:
     FLAT: gl.constexpr = (SHAPE[0], SHAPE[1] * SHAPE[2], SHAPE[3] * SHAPE[4])
-    LAYOUT: gl.constexpr = _layout(LANES, WARPS)
     INPUT: gl.constexpr = coalesced(FLAT, SOURCE_AXIS, gl.num_warps())
     OUTPUT: gl.constexpr = coalesced(FLAT, 1, gl.num_warps())
     follow_previous(CHAINED)
     first = (gl.program_id(0) // strips).to(gl.int64) * SHAPE[0]
     strip = (gl.program_id(0) % strips).to(packed.columns.dtype)  # type: ignore[attr-defined]
     matrix, row, column = _coordinates(first, strip, FLAT, INPUT)
-    a = reshape_to(load(source, matrix, row, column, matrix < source.batch), SHAPE, LAYOUT)
-
-    # Scaling a column by a power of two scales that column of R and changes nothing else.
-    peak = gl.max(gl.max(gl.abs(a), 1, keep_dims=True), 2, keep_dims=True)
-    exponent = exponent_of(peak)
-    row = indices(SHAPE, 1, LAYOUT) * SHAPE[2] + indices(SHAPE, 2, LAYOUT)
-    column = indices(SHAPE, 3, LAYOUT) * SHAPE[4] + indices(SHAPE, 4, LAYOUT)
-    steps = gl.minimum(source.rows, source.columns).to(gl.int32)
+    a = load(source, matrix, row, column, matrix < source.batch)
+    steps = gl.minimum(source.rows, source.columns)
     if overlaps is not None:
-        overlaps += first * column.numel * column.numel
-    a, betas, pivots = _eliminate(
-        a * power_of_two(-exponent, a.dtype), row, column, steps, overlaps
-    )
+        overlaps += first * FLAT[2] * FLAT[2]
+    a, taus, to_unit = factor_in_registers(a, steps, overlaps, SHAPE, LANES, WARPS)
 
-    to_unit = gl.where(pivots == 0, 0.0, gl.div_rn(gl.zeros_like(pivots) + 1.0, pivots))
-    taus = gl.where(pivots == 0, 0.0, gl.div_rn(-pivots, betas))
-    matrix = first + indices(SHAPE, 0, LAYOUT)
-    store(tau, matrix, column, 0, taus, (matrix < tau.batch) & (strip == 0))
-    a = gl.where(row == column, betas, a) * gl.where(
-        row > column, to_unit, power_of_two(exponent, a.dtype)
-    )
-    a = reshape_to(a, FLAT, OUTPUT)
+    store_taus(tau, first, taus, strip == 0)
     matrix, row, column = _coordinates(first, strip, FLAT, OUTPUT)
     own = (matrix < packed.batch) & ((strip == 0) | (column >= FLAT[1]))
     store(packed, matrix, row, column, a, own)
+    if r is not None:
+        store(r, matrix, row, column, gl.where(row > column, 0.0, a), own)
     if t is not None:
-        store_split(v, first, row, column, gl.where(row > column, a, (row == column).to(a.dtype)))
+        store_operand(v, first, row, column, gl.where(row > column, a, (row == column).to(a.dtype)))
         tl.debug_barrier()
-        form_panel_t(t, overlaps, first, taus, to_unit, steps)
+        form_panel_t(t, 0, overlaps, FLAT[2], first, taus, to_unit, steps)

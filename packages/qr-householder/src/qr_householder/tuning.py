@@ -3,15 +3,21 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import triton
+import torch
 
 from registry import Hardware
 
 PANEL = 32
 """Columns in a panel: one for each lane of a warp."""
 
-_MOST_PER_THREAD = 128
-"""Entries of a tile. With the working values they fill a thread's 255 registers."""
+SPLIT = torch.float16
+"""The dtype of operands that are stored split; see `product`."""
+
+_TILE_BYTES_PER_THREAD = 512
+"""With the working values, they fill a thread's 255 registers."""
+
+_FEWEST_FAST_ROWS = 512
+"""Below this, one product instead of three would break the limits of `precision="fast"`."""
 
 
 class Tile(NamedTuple):
@@ -25,21 +31,18 @@ class Tile(NamedTuple):
     matrix_warps: int = 1
 
     @property
-    def lanes(self) -> tuple[int, ...]:
-        return 32 // (self.row_lanes * self.column_lanes), self.row_lanes, 1, 1, self.column_lanes
-
-    @property
-    def warps(self) -> tuple[int, ...]:
-        return self.matrix_warps, 1, self.row_warps, 1, 1
-
-    @property
     def matrices(self) -> int:
-        return self.lanes[0] * self.matrix_warps
+        return 32 // (self.row_lanes * self.column_lanes) * self.matrix_warps
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def parameters(self) -> dict[str, object]:
         rows, groups = self.rows // self.row_warps, self.columns // self.column_lanes
-        return self.matrices, rows, self.row_warps, groups, self.column_lanes
+        return {
+            "SHAPE": (self.matrices, rows, self.row_warps, groups, self.column_lanes),
+            "LANES": (self.matrices // self.matrix_warps, self.row_lanes, 1, 1, self.column_lanes),
+            "WARPS": (self.matrix_warps, 1, self.row_warps, 1, 1),
+            "num_warps": self.row_warps * self.matrix_warps,
+        }
 
 
 class Stream(NamedTuple):
@@ -62,7 +65,7 @@ class Stream(NamedTuple):
 
 
 def _bucket(size: int, smallest: int) -> int:
-    return max(int(triton.next_power_of_2(size)), smallest)
+    return max(1 << (size - 1).bit_length(), smallest)
 
 
 def _spread(rows: int, columns: int, threads: int) -> Tile:
@@ -80,45 +83,80 @@ class Tuning:
     """The choices for one GPU. Tests shrink the fields, to reach every path with small matrices."""
 
     hardware: Hardware
+    operands: torch.dtype = SPLIT
+    """How V and T are stored: split, or plain in the matrix's dtype."""
+    fast: bool = False
+    """Wide updates take one product instead of three."""
     widest_tile: int = 128
     tallest_tile: int = 1024
-    """1024 x 32 entries fill half of an SM's registers."""
+    """In float32. 1024 x 32 entries fill half of an SM's registers."""
+    tallest_applied: int = 128
+    """Reflectors up to this length are applied one at a time, in registers."""
     block: int | None = None
-    """Columns in an outer block, up to 128. By default this follows the size."""
+    """Columns in an outer block. By default this follows the size."""
     longest_chunk: int = 2048
     """The rounding error of a running sum grows with its length."""
     workspace_cap: int = 2**30
 
+    @classmethod
+    def of(cls, hardware: Hardware, dtype: torch.dtype, precision: str, rows: int) -> "Tuning":
+        if dtype == torch.float64:
+            return cls(hardware, dtype)
+        return cls(hardware, fast=precision == "fast" and rows >= _FEWEST_FAST_ROWS)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The matrix's."""
+        return torch.promote_types(self.operands, torch.float32)
+
+    @property
+    def tallest_panel(self) -> int:
+        """The most rows of a panel in one tile."""
+        return self.tallest_tile * 4 // self.dtype.itemsize
+
+    @property
+    def widest_block(self) -> int:
+        """Plain operands take twice the registers of split ones."""
+        return self.block or (128 if self.operands == SPLIT else 64)
+
     def tile(self, batch: int, rows: int, columns: int) -> Tile | None:
         """The tile that holds these matrices whole, if there is one."""
         rows, columns = _bucket(rows, 4), _bucket(columns, 4)
-        largest = self.tallest_tile * PANEL if columns <= PANEL else self.widest_tile**2
+        largest = self.tallest_panel * PANEL if columns <= PANEL else self.widest_tile**2
         if columns > self.widest_tile or rows * columns > largest:
             return None
         # Up to a few warps for each SM, padding costs no time and saves compiling another kernel.
-        if batch <= 4 * self.hardware.multiprocessors and rows <= self.tallest_tile:
+        if batch <= 4 * self.hardware.multiprocessors and rows <= self.tallest_panel:
             rows, columns = max(rows, PANEL), max(columns, PANEL)
-        per_thread = 64 if columns <= PANEL and rows * columns <= 8192 else _MOST_PER_THREAD
-        return _spread(rows, columns, rows * columns // per_thread)
+        threads = self._fewest_threads(rows, columns)
+        if columns <= PANEL and threads <= 64:
+            threads = self._fewest_threads(2 * rows, columns)
+        return _spread(rows, columns, threads)
 
-    def strip_tile(self, batch: int, rows: int, columns: int) -> Tile | None:
-        """The tile for matrices so short that each strip of columns may as well redo the panel."""
-        if rows > PANEL or not PANEL < self.widest_tile < columns:
-            return None
-        return self.tile(batch * triton.cdiv(columns, self.widest_tile), rows, self.widest_tile)
+    def whole_tile(self, batch: int, rows: int, columns: int) -> Tile | None:
+        """The tile that factors these matrices in one launch, if there is one."""
+        if rows <= PANEL < self.widest_tile < columns:
+            # So short that each strip of columns may as well redo the panel.
+            return self.tile(batch * -(-columns // self.widest_tile), rows, self.widest_tile)
+        return self.tile(batch, rows, columns)
 
     def panel_tile(self, rows: int) -> Tile:
         """A panel is bound by latency, so even a short one gets a warp for each of 4 schedulers."""
         rows = _bucket(rows, 2 * PANEL)
-        return _spread(rows, PANEL, max(rows * PANEL // _MOST_PER_THREAD, 128))
+        return _spread(rows, PANEL, max(self._fewest_threads(rows, PANEL), 128))
 
-    def block_width(self, batch: int, m: int, n: int) -> int:
+    def uses_two_levels(self, batch: int, m: int, n: int) -> bool:
         """Wide blocks save traffic but add launches. That pays once the work outgrows L2."""
-        return self.block or (128 if batch * m * n > 2**23 and min(m, n) > 256 else PANEL)
+        outgrows = batch * m * n * self.dtype.itemsize > 2**25
+        return bool(self.block) or (outgrows and min(m, n) > 2 * self.widest_block)
 
     def update(self, batch: int, width: int, columns: int) -> tuple[int, Stream]:
         """The columns of C in each program, and how it walks the rows, for a reflector's width."""
         multiprocessors = self.hardware.multiprocessors
+        if self.operands != SPLIT:
+            if batch * columns <= 16 * multiprocessors:
+                return 16, self._stream(64, 4, 2, 3 * multiprocessors, 128)
+            return 64, self._stream(32, 4, 3, 2 * multiprocessors, 128)
         if width > 64:
             # Three stages of 128 x 64 need Hopper's 227 KB of shared memory.
             if self.hardware.capability == 90 and columns > 64:
@@ -130,7 +168,8 @@ class Tuning:
 
     @property
     def overlaps(self) -> Stream:
-        return self._stream(64, 4, 2, self.hardware.multiprocessors, 256)
+        rows = 64 if self.operands == SPLIT else 32
+        return self._stream(rows, 4, 2, self.hardware.multiprocessors, 256)
 
     @property
     def tail(self) -> Stream:
@@ -144,6 +183,9 @@ class Tuning:
     def workspace_limit(self, input_bytes: int) -> int:
         """A batch that would need more runs in slices."""
         return min(input_bytes + 2**25, self.workspace_cap)
+
+    def _fewest_threads(self, rows: int, columns: int) -> int:
+        return rows * columns * self.dtype.itemsize // _TILE_BYTES_PER_THREAD
 
     def _stream(self, rows: int, warps: int, stages: int, programs: int, shortest: int) -> Stream:
         return Stream(rows, warps, stages, programs, shortest, max(self.longest_chunk, rows))

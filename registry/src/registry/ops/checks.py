@@ -6,7 +6,7 @@ _PRECISIONS = ("full", "fast")
 _DTYPES = frozenset({torch.float32, torch.float64, torch.complex64, torch.complex128})
 
 
-def check_factorisation(op: str, A: torch.Tensor, precision: str) -> None:
+def check_factorisation(op: str, A: torch.Tensor, precision: str = "full") -> None:
     if not isinstance(A, torch.Tensor):
         raise TypeError(f"{op}: A must be a Tensor, not {type(A).__name__}")
     if A.ndim < 2:

@@ -6,14 +6,14 @@ The pytest fixtures are in `registry.testing.fixtures`.
 from registry.testing.accuracy import (
     assert_eigh_accurate,
     assert_eigvalsh_accurate,
+    assert_factors_accurate,
     assert_qr_accurate,
     eigh_excess,
-    eigh_ratios,
     qr_excess,
-    qr_ratios,
 )
 from registry.testing.catalogue import KINDS, SCALES, matrices, symmetric_matrices
 from registry.testing.interpreter import interpret
+from registry.testing.ratios import eigh_ratios, factor_ratios, qr_ratios
 from registry.testing.timing import median_ms
 
 __all__ = [
@@ -21,9 +21,11 @@ __all__ = [
     "SCALES",
     "assert_eigh_accurate",
     "assert_eigvalsh_accurate",
+    "assert_factors_accurate",
     "assert_qr_accurate",
     "eigh_excess",
     "eigh_ratios",
+    "factor_ratios",
     "interpret",
     "matrices",
     "median_ms",

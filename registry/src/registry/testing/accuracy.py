@@ -2,66 +2,25 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from registry.testing.catalogue import symmetrised
+from registry.testing.ratios import (
+    EighRatios,
+    QRRatios,
+    eigenvalue_ratio,
+    eigh_ratios,
+    factor_ratios,
+    qr_ratios,
+    quotient,
+)
 
 ALLOWED_FACTOR = 4
 
 _LapackRatios = Callable[[Tensor], Tensor]
 """Solves a batch with CPU LAPACK, and returns a row of scores for each kind of ratio."""
-
-
-class QRRatios(NamedTuple):
-    """One value for each matrix, computed in float64 and the 1-norm."""
-
-    residual: Tensor
-    """|QR - A| / (m eps |A|)"""
-    column_residual: Tensor
-    """The same ratio for each column alone, at its worst."""
-    orthogonality: Tensor
-    """|Q'Q - I| / (m eps)"""
-
-
-class EighRatios(NamedTuple):
-    """One value for each matrix, computed in float64 and the 1-norm."""
-
-    residual: Tensor
-    """|AV - VW| / (n eps |A|)"""
-    orthogonality: Tensor
-    """|V'V - I| / (n eps)"""
-
-
-def qr_ratios(A: Tensor, packed: Tensor, tau: Tensor) -> QRRatios:
-    """Scores the result of `geqrf`. A non-finite result scores NaN or infinity."""
-    unit = A.shape[-2] * torch.finfo(A.dtype).eps
-    A, packed, tau = map(_widen, (A, packed, tau))
-    Q = _reduced_q(packed, tau)
-    errors = (Q @ packed[..., : tau.shape[-1], :].triu() - A).abs().sum(-2)
-    norms = A.abs().sum(-2)
-    return QRRatios(
-        _quotient(errors.amax(-1), norms.amax(-1)) / unit,
-        _quotient(errors, norms).amax(-1) / unit,
-        _departure_from_orthonormal(Q) / unit,
-    )
-
-
-def eigh_ratios(A: Tensor, values: Tensor, vectors: Tensor) -> EighRatios:
-    """Scores all or some of the eigenpairs of a Hermitian A, given with both its triangles."""
-    unit = A.shape[-1] * torch.finfo(A.dtype).eps
-    A, values, V = map(_widen, (A, values, vectors))
-    residual = _quotient(_norm(A @ V - V * values[..., None, :]), _norm(A))
-    return EighRatios(residual / unit, _departure_from_orthonormal(V) / unit)
-
-
-def eigenvalue_ratio(A: Tensor, values: Tensor, first: int = 0) -> Tensor:
-    """max|w - w64| / (n eps |A|), for the eigenvalues from index `first` on."""
-    exact = torch.linalg.eigvalsh(_widen(A).cpu()).to(A.device)
-    error = (values - exact[..., first : first + values.shape[-1]]).abs().amax(-1)
-    return _quotient(error, _norm(_widen(A))) / (A.shape[-1] * torch.finfo(A.dtype).eps)
 
 
 def qr_excess(A: Tensor, packed: Tensor, tau: Tensor) -> QRRatios:
@@ -84,6 +43,15 @@ def assert_qr_accurate(A: Tensor, packed: Tensor, tau: Tensor) -> None:
         raise AssertionError(f"shapes {packed.shape} and {tau.shape} do not fit an A of {A.shape}")
     if A.numel():
         _assert_allowed(qr_ratios(A, packed, tau)._asdict(), _lapack_qr, A)
+
+
+def assert_factors_accurate(A: Tensor, Q: Tensor, R: Tensor) -> None:
+    """As `assert_qr_accurate`, for `qr`, reduced or complete."""
+    if R.tril(-1).any():
+        raise AssertionError("R is not upper triangular")
+    if A.numel():
+        lapack = _lapack_reduced if Q.shape[-1] <= A.shape[-1] else _lapack_complete
+        _assert_allowed(factor_ratios(A, Q, R)._asdict(), lapack, A)
 
 
 def assert_eigh_accurate(A: Tensor, values: Tensor, vectors: Tensor) -> None:
@@ -129,7 +97,7 @@ def _excess(ours: Tensor, lapack: _LapackRatios, A: Tensor, enough: float = 0) -
         # LAPACK's own overflow or underflow must not excuse ours.
         on_same = lapack(A.reshape(-1, m, n)[doubtful]).nan_to_num(0, 0)
         reference[:, doubtful] = torch.maximum(on_same, reference[:, doubtful])
-    return _quotient(ours, reference).cpu()
+    return quotient(ours, reference).cpu()
 
 
 @functools.cache
@@ -139,11 +107,19 @@ def _gaussian_worst(
     # 64 samples up to 256 x 256, and one above. Very tall matrices get fewer, which is stricter.
     samples = max(min(64, 64 * 256**2 // (m * n)), 1) if n <= 256 else 1
     A = torch.randn(samples, m, n, dtype=dtype, generator=torch.Generator().manual_seed(0))
-    return lapack((A if lapack is _lapack_qr else symmetrised(A)).to(device)).amax(1, keepdim=True)
+    A = symmetrised(A) if lapack in (_lapack_eigh, _lapack_eigvalsh) else A
+    return lapack(A.to(device)).amax(1, keepdim=True)
 
 
 def _lapack_qr(A: Tensor) -> Tensor:
     return torch.stack(qr_ratios(A, *(x.to(A.device) for x in torch.geqrf(A.cpu()))))
+
+
+def _lapack_reduced(A: Tensor, mode: str = "reduced") -> Tensor:
+    return torch.stack(factor_ratios(A, *(x.to(A.device) for x in torch.linalg.qr(A.cpu(), mode))))
+
+
+_lapack_complete = functools.partial(_lapack_reduced, mode="complete")
 
 
 def _lapack_eigh(A: Tensor) -> Tensor:
@@ -154,31 +130,3 @@ def _lapack_eigvalsh(A: Tensor) -> Tensor:
     # In float64 LAPACK would be its own reference. The ratio is in units of eps, so float32 serves.
     A = A.to(torch.complex64 if A.is_complex() else torch.float32)
     return eigenvalue_ratio(A, torch.linalg.eigvalsh(A.cpu()).to(A.device))[None]
-
-
-def _widen(x: Tensor) -> Tensor:
-    return x.to(torch.promote_types(x.dtype, torch.float64))
-
-
-def _norm(x: Tensor) -> Tensor:
-    return x.abs().sum(-2).amax(-1)
-
-
-def _quotient(error: Tensor, size: Tensor) -> Tensor:
-    return torch.where(error == 0, 0, error / size)
-
-
-def _departure_from_orthonormal(Q: Tensor) -> Tensor:
-    return _norm(Q.mH @ Q - torch.eye(Q.shape[-1], dtype=Q.dtype, device=Q.device))
-
-
-def _reduced_q(packed: Tensor, tau: Tensor) -> Tensor:
-    """Q = I - V T V'. On a GPU, `householder_product` would take a batch one matrix at a time."""
-    m, rank = packed.shape[-2], tau.shape[-1]
-    identity = torch.eye(m, rank, dtype=packed.dtype, device=packed.device)
-    V = packed[..., :rank].tril(-1) + identity
-    tau = tau[..., None]
-    TVt = torch.linalg.solve_triangular(
-        tau * (V.mH @ V), tau * V[..., :rank, :].mH, upper=True, unitriangular=True
-    )
-    return identity - V @ TVt

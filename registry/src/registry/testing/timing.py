@@ -39,7 +39,8 @@ class Stopwatch:
     def warm_up(self, function: Callable[[], object]) -> int:
         """Gets compilation out of the way, and returns how many rounds are worth timing."""
         function()
-        return min(max(int(_BUDGET_SECONDS / self.seconds(function)), 3), 200)
+        seconds = self.seconds(function)
+        return min(max(int(_BUDGET_SECONDS / seconds), 5 if seconds < 0.25 else 1), 200)
 
 
 def median_ms(function: Callable[[], object]) -> float:

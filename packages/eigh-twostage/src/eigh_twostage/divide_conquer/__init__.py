@@ -17,7 +17,7 @@ from eigh_twostage.divide_conquer.merge import merge_vectors
 from eigh_twostage.divide_conquer.secular import find_roots, recompute_z, scale_vectors
 from eigh_twostage.divide_conquer.table import COLUMNS, OWN
 from eigh_twostage.tuning import Tuning
-from qr_householder.product import allocate_split
+from qr_householder.product import allocate_operands
 from registry.launch import Matrices, Plan
 
 
@@ -40,7 +40,7 @@ def divide_and_conquer(
         # Rounded up, so that the table can be read in whole, aligned vectors.
         table = plan.allocate(dtype, batch, 8 * triton.cdiv(n, 8), COLUMNS)
         poles, roots = (plan.allocate(dtype, batch, n, 1) for _ in range(2))
-        halves = allocate_split(plan, batch, size, n)
+        halves = allocate_operands(plan, batch, size, n)
         solve_leaves(plan, tridiagonal, poles, halves, info, tuning)
         for level in range(levels):
             size *= 2
@@ -53,7 +53,7 @@ def divide_and_conquer(
             ):
                 plan.launch(kernel, programs, table, n, size, *arguments, num_warps=warps)
             if level < levels - 1:
-                merged = allocate_split(plan, batch, size, n)
+                merged = allocate_operands(plan, batch, size, n)
                 merge_vectors(plan, table, halves, merged, None)
                 halves, poles, roots = merged, roots, poles
         plan.launch(

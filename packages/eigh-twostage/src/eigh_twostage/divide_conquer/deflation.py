@@ -6,7 +6,7 @@ from triton.experimental.gluon import language as gl
 from eigh_twostage.divide_conquer import table as field
 from eigh_twostage.divide_conquer.table import locate, total
 from eigh_twostage.normalise import restore
-from qr_householder.product import load_split, unsplit
+from qr_householder.product import load_operand, value_of
 from registry.floats import epsilon, exponent_of, power_of_two
 from registry.launch import Matrices
 from registry.launch.device import follow_previous, load, store
@@ -23,7 +23,7 @@ def _precedes(
 def _load_z(halves: Matrices, matrix: gl.tensor, start: gl.tensor, index: gl.tensor) -> gl.tensor:
     """The last row of the first half's eigenvectors, then the first row of the second's."""
     row = gl.where(index < halves.rows, halves.rows - 1, 0)
-    return unsplit(load_split(halves, matrix, row, start + index, index < 2 * halves.rows))
+    return value_of(load_operand(halves, matrix, row, start + index, index < 2 * halves.rows))
 
 
 @gluon.jit

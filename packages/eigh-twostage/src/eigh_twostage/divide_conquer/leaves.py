@@ -7,7 +7,7 @@ from triton.experimental.gluon import language as gl
 from eigh_jacobi.rotations import diagonalise
 from eigh_jacobi.tuning import choose_tile
 from eigh_twostage.tuning import Tuning
-from qr_householder.product import store_split
+from qr_householder.product import store_operand
 from registry.launch import Matrices, Plan
 from registry.launch.device import follow_previous, load, store
 from registry.registers import coalesced, indices, pick
@@ -56,5 +56,5 @@ def _solve_leaves(
     a = gl.where(row == column - 1, before, gl.where((row == column + 1) & ~is_last, after, a))
     a, v, failed = diagonalise(a, LANES, WARPS)
     store(values, matrix, index, 0, pick(a, row == column, 1), exists)
-    store_split(vectors, matrix, row, index, v, exists)
+    store_operand(vectors, matrix, row, index, v, exists)
     store(info, matrix, 0, 0, failed.to(gl.int32), failed)

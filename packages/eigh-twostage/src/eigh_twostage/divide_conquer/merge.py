@@ -5,7 +5,7 @@ import triton.language as tl
 
 from eigh_twostage.divide_conquer import table as field
 from eigh_twostage.divide_conquer.secular import load_roots, vector_entries
-from qr_householder.product import as_left, load_split, product, split_bounded, store_split
+from qr_householder.product import as_left, load_operand, product, split_bounded, store_operand
 from registry.launch import Matrices, Plan
 from registry.launch.device import follow_previous, load, store
 
@@ -64,12 +64,12 @@ def _merge(
     for first in range(block * half, end, DEPTH):
         index = first + tl.arange(0, DEPTH)
         entries = vector_entries(table, matrix, index[None, :], index[None, :] < end, roots, factor)
-        old = load_split(halves, matrix, row, index[:, None])
+        old = load_operand(halves, matrix, row, index[:, None])
         total += product(as_left(split_bounded(entries)), old)
 
     wanted = (row < half) & (own < 2 * half)
     if info is None:
-        store_split(merged, matrix, block % 2 * half + row, column, total, wanted)
+        store_operand(merged, matrix, block % 2 * half + row, column, total, wanted)
     else:
         total = tl.where(load(info, matrix, 0, 0) == 0, total, float("nan"))
         store(merged, matrix, block % 2 * half + row, column, total, wanted)

@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 
 from qr_householder.partial_sums import locate
-from qr_householder.product import store_split
+from qr_householder.product import store_operand
 from qr_householder.tall_panel.cholesky import FIRST_INVERSE, INVERSE, REJECTED, SQUARED_NORMS
 from qr_householder.tuning import PANEL
 from registry.launch import Matrices
@@ -108,7 +108,7 @@ def _expand_rows(
         basis = _basis(panel, state, matrix, tile, ROWS, PRECONDITIONED)
         values = tl.dot(basis, coefficients, out_dtype=tl.float64).to(tl.float32)
         store(panel, matrix, row, column, values, row >= _PANEL)
-        store_split(v, matrix, row, column, values, row >= _PANEL)
+        store_operand(v, matrix, row, column, values, row >= _PANEL)
 
 
 @triton.jit

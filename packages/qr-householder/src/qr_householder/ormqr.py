@@ -1,0 +1,67 @@
+"""`ormqr` and `householder_product` on tensors: Q, given as reflectors, applied or formed."""
+
+import dataclasses
+import math
+
+import torch
+from torch import Tensor
+
+from qr_householder.copying import copy
+from qr_householder.reflector_blocks import apply_blocks, form_q, unpack
+from qr_householder.tile_apply import apply_in_tiles
+from qr_householder.tuning import Tuning
+from registry import Hardware
+from registry.batched import Batched, Recipe
+from registry.launch import Matrices, Plan
+
+
+@Batched
+def batched_ormqr(
+    hardware: Hardware,
+    shape: tuple[int, ...],
+    dtype: torch.dtype,
+    result: tuple[int, int],
+    left: bool,
+    transpose: bool,
+    tuning: Tuning | None = None,
+) -> Recipe:
+    """The inputs are A, tau as a column and, unless it is the identity, the matrix to multiply."""
+    plain = dataclasses.replace(tuning or Tuning(hardware), operands=dtype)
+
+    def steps(plan: Plan, packed: Matrices, tau: Matrices, *views: Matrices) -> None:
+        # C Q = (Q'C')'.
+        *sources, target = (view if left else view.transposed() for view in views)
+        source, transposed = next(iter(sources), None), transpose == left
+        if packed.rows <= plain.tallest_applied:
+            apply_in_tiles(plan, packed, tau, source, target, transposed)
+        elif source:
+            copy(plan, source, target)
+            apply_blocks(plan, unpack(plan, packed, tau, plain), target, plain, transposed)
+        else:
+            form_q(plan, unpack(plan, packed, tau, plain), target, plain)
+
+    limit = plain.workspace_limit(2 * math.prod(shape) * dtype.itemsize)
+    return Recipe([(result, dtype)], steps, limit)
+
+
+def householder_product(A: Tensor, tau: Tensor, *, tuning: Tuning | None = None) -> Tensor:
+    """As `torch.linalg.householder_product`. See `geqrf` for `tuning`."""
+    if not tau.numel():
+        return torch.linalg.householder_product(A, tau)
+    return batched_ormqr(A, A.shape[-2:], True, False, tuning, others=(tau[..., None],))[0]
+
+
+def ormqr(
+    A: Tensor,
+    tau: Tensor,
+    other: Tensor,
+    left: bool = True,
+    transpose: bool = False,
+    *,
+    tuning: Tuning | None = None,
+) -> Tensor:
+    """As `torch.ormqr`. See `geqrf` for `tuning`."""
+    if not (tau.numel() and other.numel()):
+        return other.mT.clone(memory_format=torch.contiguous_format).mT
+    others = (tau[..., None], other)
+    return batched_ormqr(A, other.shape[-2:], left, transpose, tuning, others=others)[0]
