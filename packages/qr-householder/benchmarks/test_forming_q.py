@@ -10,7 +10,15 @@ from registry.testing.rows import gaussian, sample
 pytestmark = pytest.mark.gpu
 
 HEADLINE = ["70000x3x3", "640x512x512", "1x1024x1024", "1x2048x2048"]
-BETWEEN = ["1x8x8", "1x128x128", "1000x64x64", "1x100000x64", "12x768x768", "f64 1x1500x1500"]
+BETWEEN = [
+    "1x8x8",
+    "1x128x128",
+    "1000x64x64",
+    "1x20000x3",
+    "1x100000x64",
+    "12x768x768",
+    "f64 1x1500x1500",
+]
 GIVEN_REFLECTORS = ["1x32x32", "1000x32x32", "1x300x300", "60x512x512", "1x4096x4096"]
 
 geqrf, qr, householder_product, ormqr = (

@@ -83,8 +83,10 @@ def test_any_shape_kind_and_scale(tuned, device, m, n, kinds, exponent, block):
 
 
 @pytest.fixture
-def tf32_on(monkeypatch):
-    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+def tf32_on():
+    torch.backends.cuda.matmul.allow_tf32 = True
+    yield
+    torch.backends.cuda.matmul.allow_tf32 = False
 
 
 @pytest.mark.gpu

@@ -1,5 +1,6 @@
 """What every implementation promises about memory, layout, streams and state."""
 
+import math
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -7,6 +8,7 @@ import torch
 
 import registry
 from qr_householder.geqrf import batched_geqrf
+from qr_householder.qr import batched_qr
 from registry import Hardware, Problem
 from registry.plugins import installed
 from registry.selection import select
@@ -102,12 +104,23 @@ def test_a_batch_over_the_workspace_cap_runs_in_slices(tuned, device):
 
 
 @pytest.mark.parametrize(
-    "shape", [(640, 512, 512), (1, 8192, 8192), (1, 10**6, 64), (50000, 1025, 17), (10**5, 33, 200)]
+    "shape",
+    [
+        (640, 512, 512),
+        (1, 8192, 8192),
+        (1, 10**6, 64),
+        (1, 10**8, 1),
+        (50000, 1025, 17),
+        (10**5, 33, 200),
+    ],
+    ids=str,
 )
-def test_workspace_is_at_most_the_input_plus_64_mb(shape):
-    batch, m, n = shape
-    plan = batched_geqrf.plan(GPUS["sm_90"], shape, torch.float32)
-    assert plan.workspace_bytes <= 4 * batch * m * n + 64e6
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_workspace_is_at_most_the_input_plus_64_mb_and_twice_that_for_qr(shape, dtype):
+    size = math.prod(shape) * dtype.itemsize
+    assert batched_geqrf.plan(GPUS["sm_90"], shape, dtype).workspace_bytes <= size + 64e6
+    for mode in "reduced", "r":
+        assert batched_qr.plan(GPUS["sm_90"], shape, dtype, mode).workspace_bytes <= 2 * size + 64e6
 
 
 def test_a_small_matrix_takes_one_launch():

@@ -33,9 +33,10 @@ class BlockReflector(NamedTuple):
     def allocate(
         cls, plan: Plan, batch: int, rows: int, width: int, dtype: torch.dtype = SPLIT
     ) -> "BlockReflector":
-        width = triton.cdiv(width, PANEL) * PANEL
+        """T is padded to whole panels. It is zero there, so V needs no such columns."""
+        padded = triton.cdiv(width, PANEL) * PANEL
         v = allocate_operands(plan, batch, rows, width, dtype)
-        return cls(v, allocate_operands(plan, batch, width, width, dtype))
+        return cls(v, allocate_operands(plan, batch, padded, padded, dtype))
 
     def panel(self, first: int) -> "BlockReflector":
         """The panel whose first column is `first`. It acts on the rows from `first` on."""
@@ -63,7 +64,7 @@ def project(
     plan: Plan, v: Matrices, c: Matrices, strip: int, stream: Stream, fast: bool = False
 ) -> Projection:
     """Prepares `load_weights`. If one program can take all the rows, that needs no launch."""
-    width, strips = triton.next_power_of_2(v.columns), triton.cdiv(c.columns, strip)
+    width, strips = max(triton.next_power_of_2(v.columns), PANEL), triton.cdiv(c.columns, strip)
     chunks = Chunks.of(c.rows, c.batch * strips, stream)
     parameters = {"STRIP": strip, "WIDTH": width, **stream.parameters}
     if chunks.count == 1:
@@ -92,7 +93,7 @@ def apply_transposed(plan: Plan, reflector: BlockReflector, c: Matrices, tuning:
     fast = tuning.fast and reflector.v.columns > PANEL
     with plan.scope():
         partials, terms, strips, chunks, parameters = project(
-            plan, reflector.v, c, *tuning.update(c.batch, reflector.v.columns, c.columns), fast
+            plan, reflector.v, c, *tuning.update(c.batch, reflector.t.columns, c.columns), fast
         )
         plan.launch(
             _update,

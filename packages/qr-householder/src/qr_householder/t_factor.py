@@ -60,7 +60,7 @@ def merge_t(
     """
     if v.columns <= PANEL and not tau:
         return
-    batch, width = v.batch // planes(v.data.dtype), triton.next_power_of_2(v.columns)
+    batch, width = v.batch // planes(v.data.dtype), triton.next_power_of_2(t.columns)
     strips = triton.cdiv(v.columns, _STRIP)
     chunks = Chunks.of(v.rows, batch * strips, tuning.overlaps)
     with plan.scope():
@@ -75,7 +75,7 @@ def merge_t(
         )
         overlaps = condense(plan, overlaps, batch, at_most=1)
         if tau:
-            plan.launch(_panel_t, batch * v.columns // PANEL, t, overlaps, tau, num_warps=1)
+            plan.launch(_panel_t, batch * t.columns // PANEL, t, overlaps, tau, num_warps=1)
         plan.launch(
             _merge,
             batch * strips,

@@ -156,4 +156,6 @@ def _compile(variant: _Variant) -> Any:
         kernel, signature, constants, hints
     )
     target = GPUTarget("cuda", variant.capability, 32)
-    return triton.compile(source, target=target, options=dict(variant.options))
+    # The kernels count on fused multiply-adds, which stop being the default in Triton 3.10.
+    options = {"enable_fp_fusion": True, **dict(variant.options)}
+    return triton.compile(source, target=target, options=options)

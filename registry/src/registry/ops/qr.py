@@ -76,9 +76,7 @@ def _bind_ormqr(
     _check_companion("ormqr", "tau", tau, 1, A)
     _check_companion("ormqr", "other", other, 2, A)
     flag("ormqr", "transpose", transpose)
-    (m, n), (shared, vectors) = A.shape[-2:], other.shape[-2:]
-    if not flag("ormqr", "left", left):
-        shared, vectors = vectors, shared
+    (m, n), shared = A.shape[-2:], other.shape[-2 if flag("ormqr", "left", left) else -1]
     if shared != m:
         lines = "rows" if left else "columns"
         raise RuntimeError(f"ormqr: Q is {m} by {m}, but other has {shared} {lines}")
@@ -86,7 +84,7 @@ def _bind_ormqr(
         raise RuntimeError(
             f"ormqr: A is {m} by {n}, so tau must have {min(m, n)} entries, not {tau.shape[-1]}"
         )
-    return A, (("vectors", vectors),)
+    return A, ()
 
 
 def _torch_ormqr(

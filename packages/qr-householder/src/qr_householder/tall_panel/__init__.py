@@ -29,7 +29,8 @@ def factor_tall_panel(
     with plan.scope():
         stack = plan.allocate(panel.data.dtype, batch, 2 * PANEL, panel.columns)
         state = plan.allocate(torch.float64, batch, PANEL, STATE_COLUMNS)
-        grams = plan.allocate(torch.float64, programs, PANEL, PANEL)
+        size = panel.columns + panel.columns % 2  # Even, so that it is read in vectors.
+        grams = plan.allocate(torch.float64, programs, size, size)
         for second in (False, True):
             plan.launch(
                 gram_pass,
