@@ -1,4 +1,4 @@
-"""The cost of a cached selection: argument checks and dispatch, around a function that is free."""
+"""The cost of a cached selection: a whole call, around a function that is free."""
 
 import torch
 

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 import triton
@@ -29,6 +31,18 @@ def test_a_replay_follows_its_tensors_through_views_and_workspace(device):
         A, result = torch.randn(3, 5, 7, device=device), torch.empty(2, 5, 4, device=device)
         replay(A, result)
         assert torch.equal(result.mT, A[1:, 1:, 2:] + 10 + 100)
+
+
+@pytest.mark.gpu
+def test_threads_can_meet_a_kernel_for_the_first_time_together(device):
+    plan = Plan(describe(device))
+    matrices = Matrices.column_major(plan.tensor(torch.float64), 1, 4, 4)
+    plan.launch(add, 1, matrices, matrices, 1)
+    compile_launches(plan.launches, plan.hardware.capability, device.index)
+    tensors = torch.zeros(16, 4, 4, dtype=torch.float64, device=device)
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(lambda x: Replay(plan, device)(x), tensors))
+    assert (tensors == 1).all()
 
 
 def test_scopes_share_workspace():

@@ -114,6 +114,13 @@ def test_selection_is_cached(install):
     assert len(sys.modules["counting"].asked) == 1
 
 
+def test_a_cached_call_still_checks_the_strides():
+    tril_ = registry.get("tril_")
+    tril_(torch.ones(3, 3))
+    with pytest.raises(RuntimeError, match="single memory location"):
+        tril_(torch.ones(3).expand(3, 3))
+
+
 def test_a_kernels_exception_is_not_swallowed(install):
     install(
         "faulty",

@@ -20,19 +20,22 @@ eigvalsh = registry.get("eigvalsh", impl="eigh-cusolver")
 
 @pytest.fixture
 def slices(monkeypatch):
-    """Puts LAPACK in cuSOLVER's place, at 1 MB a matrix. The second matrix of each call fails."""
+    """Puts LAPACK in cuSOLVER's place, at 1 MB a matrix. The second matrix of each call fails.
+
+    The eigenpairs come out of order, as cuSOLVER's can.
+    """
     sizes = []
 
     def solve_in_place(a, values, info, vectors):
         assert a.mT.is_contiguous()
         sizes.append(len(a))
         result = torch.linalg.eigh(a)
-        values.copy_(result.eigenvalues)
-        a.copy_(result.eigenvectors)
+        values.copy_(result.eigenvalues.roll(1, -1))
+        a.copy_(result.eigenvectors.roll(1, -1))
         info[1:2] = 7
 
     monkeypatch.setattr(library, "solve_in_place", solve_in_place)
-    monkeypatch.setattr(library, "workspace_bytes", lambda a, values, vectors: (len(a) << 20, 0))
+    monkeypatch.setattr(library, "workspace_bytes", lambda shape, *rest: (shape[0] << 20, 0))
     return sizes
 
 

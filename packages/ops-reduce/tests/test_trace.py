@@ -65,4 +65,5 @@ def test_offsets_past_2_to_the_31_in_a_cuda_graph(device):
     x = torch.zeros(46341, 46341, dtype=torch.int8, device=device)
     x.diagonal().copy_(random_tensor([46341], torch.int8, device))
     check(x)
+    assert registry.get("trace")(x) == trace(x)
     assert_captures(trace, random_tensor((5000, 5000), torch.float32, device))

@@ -109,6 +109,19 @@ def test_when_the_registry_selects_it(dtype, inverse, dim, winner):
     assert select(installed(), "unique", problem, None).winner == winner
 
 
+@pytest.mark.parametrize(("entries", "winner"), [(0, "ops-reduce"), (10**6, "torch")])
+def test_torch_gets_the_small_inputs_but_not_the_empty_ones(entries, winner):
+    options = (("return_inverse", True), ("dim", None))
+    problem = Problem((entries,), torch.bool, GPUS["sm_90"], options)
+    assert select(installed(), "unique", problem, None).winner == winner
+
+
+@pytest.mark.gpu
+def test_torch_is_right_about_nan_where_it_is_selected(device):
+    x = torch.tensor([torch.nan, 4, -torch.inf, torch.nan, 4], device=device)
+    assert_same(registry.get("unique")(x, True, True, True)[::2], unique(x, True, True, True)[::2])
+
+
 @pytest.mark.gpu
 def test_counts_past_2_to_the_31(device):
     x = torch.zeros(2**31 + 5, dtype=torch.int8, device=device)

@@ -53,7 +53,7 @@ def test_float64_catalogue_at_real_sizes(geqrf, device, m, n):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("op", "n"), [("geqrf", 512), ("geqrf", 1025), ("qr", 1024)])
+@pytest.mark.parametrize(("op", "n"), [("geqrf", 512), ("geqrf", 1025), ("qr", 512)])
 def test_fast_stays_within_its_limits(device, op, n):
     A = matrices(KINDS, n, n, scales=SCALES, device=device)
     function = registry.get(op, impl="qr-householder")

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.autograd import forward_ad
 
 from registry.autograd import NOT_DIFFERENTIABLE, attach
@@ -16,6 +17,9 @@ from registry.selection import Explanation, cannot_run, find, select
 _CACHED_PROBLEMS = 4096
 _has_storage = torch._C._has_storage
 _transforms_active = torch._C._are_functorch_transforms_active
+
+_Route = tuple[Callable[..., Any], tuple[Any, ...], Forward | None]
+"""The function to call, the options' values, and what a backward pass needs if there can be one."""
 
 
 def get(op: str, *, impl: str | None = None) -> Callable[..., Any]:
@@ -33,8 +37,10 @@ def explain(op: str, *args: Any, **kwargs: Any) -> Explanation:
     x, options = contract.bind(*args, **kwargs)
     needs_gradient = x.requires_grad and torch.is_grad_enabled()
     problem = Problem(tuple(x.shape), x.dtype, describe(x.device), options, needs_gradient)
-    arguments = () if contract.takes_options else (*args, *kwargs.values())
-    return select(installed(), op, problem, _unreadable(x, arguments))
+    unreadable = _unreadable(x)
+    if not contract.takes_options:
+        unreadable = unreadable or _unreadable_beside(x, args, kwargs)
+    return select(installed(), op, problem, unreadable)
 
 
 def implementations(op: str | None = None) -> list[Implementation]:
@@ -43,20 +49,24 @@ def implementations(op: str | None = None) -> list[Implementation]:
     return [offer for name in ops for offer in installed().offers(name)]
 
 
-def _unreadable(x: torch.Tensor, arguments: tuple[Any, ...]) -> str | None:
+def _unreadable(x: Tensor) -> str | None:
     """Kernels read raw memory, which a tensor may not have, and which holds no derivatives."""
     if _transforms_active() or forward_ad._current_level >= 0:
         return "does not run under torch.func or forward-mode differentiation"
     if not _has_storage(x):
         return "needs a dense tensor with memory of its own"
-    kind: Any = type(x)
-    if kind is not torch.Tensor and kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
-        return f"needs a plain tensor, not {kind.__name__}"
-    for other in arguments:
-        if other is not x and isinstance(other, torch.Tensor):
+    if type(x) is not Tensor and type(x).__torch_dispatch__ is not Tensor.__torch_dispatch__:
+        return f"needs a plain tensor, not {type(x).__name__}"
+    return None
+
+
+def _unreadable_beside(x: Tensor, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
+    """The same for a call's other tensors."""
+    for other in (*args, *kwargs.values()):
+        if other is not x and isinstance(other, Tensor):
             if other.requires_grad and torch.is_grad_enabled():
                 return "differentiates only with respect to its first tensor"
-            if reason := _unreadable(other, ()):
+            if reason := _unreadable(other):
                 return reason
     return None
 
@@ -86,7 +96,7 @@ def _dispatcher(op: str, impl: str | None, preferred: str | None = None) -> Call
         options: Options,
         needs_gradient: bool,
         unreadable: str | None,
-    ) -> tuple[Callable[..., Any], tuple[Any, ...], Forward | None]:
+    ) -> _Route:
         problem = Problem(tuple(shape), dtype, describe(device), options, needs_gradient)
         offer = offer_for(problem, unreadable)
         forward = None
@@ -95,12 +105,26 @@ def _dispatcher(op: str, impl: str | None, preferred: str | None = None) -> Call
             forward = Forward(op, shape, dict(options), (), get_alike)
         return offer.load(), tuple(value for _, value in options), forward
 
+    @functools.lru_cache(_CACHED_PROBLEMS)
+    def choose_for_tensor(
+        shape: torch.Size, strides: tuple[int, ...], dtype: torch.dtype, device: torch.device
+    ) -> _Route:
+        """A call with nothing but a tensor need not repeat its argument checks either."""
+        _, options = bind(torch.empty_strided(shape, strides, dtype=dtype, device="meta"))
+        return choose(shape, dtype, device, options, False, None)
+
     def call(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and not kwargs and type(x := args[0]) is Tensor:
+            if not (x.requires_grad or _unreadable(x)):
+                function, values, _ = choose_for_tensor(x.shape, x.stride(), x.dtype, x.device)
+                return function(x, *values) if takes_options else function(x)
         x, options = bind(*args, **kwargs)
+        unreadable = _unreadable(x)
+        if not takes_options:
+            unreadable = unreadable or _unreadable_beside(x, args, kwargs)
         needs_gradient = x.requires_grad and torch.is_grad_enabled()
-        arguments = () if takes_options else (*args, *kwargs.values()) if kwargs else args
         function, values, forward = choose(
-            x.shape, x.dtype, x.device, options, needs_gradient, _unreadable(x, arguments)
+            x.shape, x.dtype, x.device, options, needs_gradient, unreadable
         )
         if forward is None:
             return function(x, *values) if takes_options else function(*args, **kwargs)

@@ -71,7 +71,7 @@ class Op:
     name: str
     bind: Callable[..., tuple[torch.Tensor, Options]]
     """Has the op's signature. Checks the arguments, then returns the tensor whose shape, dtype and
-    device decide the selection, and the options that do."""
+    device decide the selection, and the options that do. It may be given a meta tensor."""
     fallback: Callable[..., Any]
     """The op in plain torch."""
     derivative: Derivative | None = None

@@ -14,21 +14,26 @@ WORKSPACE_CAP = 2**32
 _FEW = 6
 
 
+def _slice_length(a: Tensor, vectors: bool) -> int:
+    batch, n, _ = a.shape
+    if n > 256 and batch <= _FEW:
+        return 1
+    length = max(min(batch, _MOST_MATRICES, _MOST_ENTRIES // n**2), 1)
+    while length > 1:
+        if library.workspace_bytes((length, n, n), a.dtype, a.device, vectors)[0] <= WORKSPACE_CAP:
+            break
+        length = -(-length // 2)
+    return length
+
+
 def solve_slices(a: Tensor, vectors: bool) -> EighEx:
     """Solves a dense, column-major (batch, n, n) tensor in place."""
-    batch, n, _ = a.shape
-    values = torch.empty(batch, n, dtype=a.dtype.to_real(), device=a.device)
-    info = torch.zeros(batch, dtype=torch.int32, device=a.device)
+    values = a.new_empty(a.shape[:2], dtype=a.dtype.to_real())
+    info = a.new_zeros(len(a), dtype=torch.int32)
     if a.numel():
-        at_once = max(min(batch, _MOST_MATRICES, _MOST_ENTRIES // n**2), 1)
-        if n > 256 and batch <= _FEW:
-            at_once = 1
-        while (
-            at_once > 1 and library.workspace_bytes(a[:at_once], values, vectors)[0] > WORKSPACE_CAP
-        ):
-            at_once = -(-at_once // 2)
-        for first in range(0, batch, at_once):
-            part = slice(first, first + at_once)
+        length = _slice_length(a, vectors)
+        for first in range(0, len(a), length):
+            part = slice(first, first + length)
             library.solve_in_place(a[part], values[part], info[part], vectors)
     return EighEx(values, a if vectors else a[..., :0], info)
 
@@ -40,7 +45,11 @@ def _solve_all(A: Tensor, request: Request) -> EighEx:
     a = A.reshape(batch.numel(), n, n).tril().to(dtype).mT.contiguous().mT
     scale = _scale(a)
     values, a, info = solve_slices(a.div_(scale[..., None]).mul_(_dither(a)), request.vectors)
-    values, vectors = (values * scale).to(A.dtype.to_real()), a.to(A.dtype)
+    # cuSOLVER can leave close eigenvalues out of order.
+    values, order = (values * scale).to(A.dtype.to_real()).sort(stable=True)
+    vectors = a.to(A.dtype)
+    if request.vectors:
+        vectors = vectors.mT.take_along_dim(order[..., None], 1).mT
     return EighEx(values.view(*batch, n), vectors.view(*batch, *a.shape[1:]), info.view(batch))
 
 

@@ -36,9 +36,9 @@ def choose_tile(hardware: Hardware, batch: int, n: int) -> Tile:
     if size <= 4:
         return Tile(size, 1, matrix_warps=4)
     pairs = size // 2
-    # A small batch waits on one matrix's rounds, so each 2 x 2 block gets its own thread.
-    warps = pairs * pairs // 32
-    if warps and batch * warps <= 20 * hardware.multiprocessors:
+    # A small batch waits on one matrix's rounds, so a matrix gets up to a warp for each scheduler.
+    warps = min(pairs * pairs // 32, 4)
+    if warps and batch * warps <= 16 * hardware.multiprocessors:
         return Tile(size, pairs, 32 // pairs, warps)
     if size == 32:
         return Tile(size, pairs, 2)

@@ -7,8 +7,8 @@ from registry import Implementation, Problem, hookimpl
 from registry.conditions import needs_triton, slow_when_interpreted
 from registry.records import lazily
 
-# Below this many entries the launch is all there is to a call, and torch's costs less.
-_FEWEST_ENTRIES = 2**21
+# Below this many entries, torch's cheaper launch outweighs its slower kernel.
+_FEWEST_ENTRIES = 2**23
 
 
 def _should_run(problem: Problem) -> str | None:

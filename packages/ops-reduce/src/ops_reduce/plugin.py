@@ -1,6 +1,7 @@
 """What this package offers the registry, and when."""
 
 import functools
+import math
 
 import torch
 
@@ -9,6 +10,7 @@ from registry.conditions import FLOATS, INTEGERS, needs_dtype, slow_when_interpr
 from registry.records import lazily
 
 _NAME = "ops-reduce"
+_FEWEST_FOR_UNIQUE = 2**21
 _takes_floats = functools.partial(needs_dtype, dtypes=FLOATS)
 _takes_reals = functools.partial(needs_dtype, dtypes=FLOATS | INTEGERS | {torch.bool})
 
@@ -19,7 +21,13 @@ def _unique_can_run(problem: Problem) -> str | None:
     return _takes_reals(problem)
 
 
+def _trace_should_run(problem: Problem) -> str:
+    return "torch is faster: a diagonal is too little work to pay for a launch from Python"
+
+
 def _unique_should_run(problem: Problem) -> str | None:
+    if 0 < math.prod(problem.shape) < _FEWEST_FOR_UNIQUE:
+        return f"torch is faster below {_FEWEST_FOR_UNIQUE} entries"
     if problem.dtype.is_floating_point and not dict(problem.options)["return_inverse"]:
         return "torch is faster when no inverse is wanted: it sorts without indices"
     return slow_when_interpreted(problem)
@@ -31,7 +39,7 @@ def kernel_implementations() -> list[Implementation]:
     # The variances run at every size, because torch's squares can overflow or vanish.
     variances = {op: lazily("ops_reduce.variance", op) for op in ("var", "std", "var_mean")}
     return [
-        Implementation("trace", _NAME, trace, _takes_reals, slow_when_interpreted),
+        Implementation("trace", _NAME, trace, _takes_reals, _trace_should_run),
         Implementation("unique", _NAME, unique, _unique_can_run, _unique_should_run),
         *(
             Implementation(op, _NAME, load, _takes_floats, slow_when_interpreted)

@@ -100,10 +100,9 @@ def _weighted_sum(
 
 @gluon.jit
 def _finish_rows(
-    out: gl.tensor,
+    target: gl.tensor,
     walk: Walk,
     here: Place,
-    lane: gl.tensor,
     row: gl.tensor,
     until: gl.tensor,
     upper: gl.tensor,
@@ -111,8 +110,9 @@ def _finish_rows(
 ) -> tuple[gl.tensor, gl.tensor, gl.tensor]:
     """Stores the rows before `until`. `upper` holds the sums for `row`, `lower` for the next."""
     while row < until:
-        target = out + ((here.target + row * walk.row_items.value) * lane.shape[2] + lane)
-        store_rounded(target, gl.sum(upper, 1, keep_dims=True), here.live & (row >= here.first))
+        if row >= here.first:
+            down = (row * walk.row_items.value).to(gl.int64) * target.shape[2]
+            store_rounded(target + down, gl.sum(upper, 1, keep_dims=True), here.live)
         row, upper, lower = row + 1, lower, gl.zeros_like(lower)
     return row, upper, lower
 
@@ -140,6 +140,7 @@ def _gather(
     if depth is not None:
         layer = first_reader(here.layer, depth, LINEAR, FLOAT)
     offset, weights = _weights(here, layer, column, depth, width, window, LINEAR, FLOAT)
+    source, target = grad + (offset * LANES + lane), out + (here.target * LANES + lane)
 
     reader = first_reader(here.first, height, LINEAR, FLOAT)
     end = first_reader(here.last, height, False, FLOAT)
@@ -153,8 +154,8 @@ def _gather(
             if AHEAD:
                 ahead = gl.minimum(reader + step + AHEAD, end - 1)
                 prefetch(grad + (offset + ahead * height.stride) * LANES)
-            start = (offset + gl.minimum(reader + step, end - 1) * height.stride) * LANES + lane
-            sums = sums + (_weighted_sum(grad + start, weights, depth, width, window),)
+            down = (gl.minimum(reader + step, end - 1) * height.stride).to(gl.int64) * LANES
+            sums = sums + (_weighted_sum(source + down, weights, depth, width, window),)
         for step in gl.static_range(ROWS):
             if reader < end:
                 total = sums[step]
@@ -175,11 +176,11 @@ def _gather(
                         start = (far + reader * height.stride) * LANES + lane
                         total += _weighted_sum(grad + start, far_weights, depth, width, window)
                 top, downward = locate(reader, height, LINEAR, FLOAT)
-                row, upper, lower = _finish_rows(out, walk, here, lane, row, top, upper, lower)
+                row, upper, lower = _finish_rows(target, walk, here, row, top, upper, lower)
                 upper += (1 - downward) * total
                 lower = gl.where(downward == 0, lower, lower + downward * total)
             reader += 1
-    _finish_rows(out, walk, here, lane, row, here.last, upper, lower)
+    _finish_rows(target, walk, here, row, here.last, upper, lower)
 
 
 def _window(depth: Mapping | None, width: Mapping, linear: bool, tuning: Tuning) -> Window:

@@ -100,7 +100,9 @@ def as_left(right: tl.tuple) -> tl.tuple:
 def product(left: tl.tuple, right: tl.tuple, FAST: tl.constexpr = False) -> tl.tensor:
     """left @ right. Keep the inner dimension to 128 or less. `FAST` keeps 11 bits of a split."""
     if right[0].dtype == tl.float64:
-        return tl.dot(left[0], right[0], out_dtype=tl.float64)
+        tile = tl.dot(left[0], right[0], out_dtype=tl.float64)
+        # Keeps Triton from merging the caller's sum of tiles into one long, inaccurate chain.
+        return tl.fma(tile, tl.full((), 1, tl.float64), tl.zeros_like(tile))
     elif len(right) == 1:
         return tl.dot(left[0], right[0], input_precision="tf32x3")
     elif FAST:

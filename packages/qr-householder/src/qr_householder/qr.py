@@ -1,5 +1,6 @@
 """`qr` on tensors: factor, keep the triangle, and form Q from the same block reflectors."""
 
+import dataclasses
 import functools
 import math
 
@@ -11,6 +12,7 @@ from qr_householder.reflector_blocks import allocate_blocks, form_q
 from qr_householder.tile_apply import apply_in_tiles
 from qr_householder.tile_qr import factor_tile
 from qr_householder.tuning import Tuning
+from qr_householder.unit_columns import restore_unit_columns
 from registry import Hardware
 from registry.batched import Batched, Recipe
 from registry.launch import Matrices, Plan
@@ -25,7 +27,11 @@ def _steps(tuning: Tuning, plan: Plan, a: Matrices, r: Matrices, q: Matrices | N
         packed = r if r.rows == m else q
         factor(plan, a, packed, tau, tuning, blocks)
         copy(plan, packed, r, below=False)
-        return form_q(plan, blocks, q, tuning)
+        # One product instead of three would cost Q its orthogonality.
+        form_q(plan, blocks, q, dataclasses.replace(tuning, fast=False))
+        if dtype == torch.float32:
+            restore_unit_columns(plan, q)
+        return
     packed = plan.allocate(dtype, batch, m, n)
     if tile := tuning.whole_tile(batch, m, n):
         factor_tile(plan, a, packed, tau, tile, r=r)
@@ -46,8 +52,7 @@ def batched_qr(
     tuning: Tuning | None = None,
 ) -> Recipe:
     _, m, n = shape
-    # Q adds its error to the factorisation's, so one product is enough only at twice the size.
-    tuning = tuning or Tuning.of(hardware, dtype, precision, m // 2)
+    tuning = tuning or Tuning.of(hardware, dtype, precision, m)
     inner = m if mode == "complete" else min(m, n)
     return Recipe(
         [((inner, n), dtype)] + [((m, inner), dtype)] * (mode != "r"),

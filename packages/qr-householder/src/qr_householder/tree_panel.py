@@ -32,7 +32,8 @@ def factor_tree_panel(
     factor_stack: Callable[[Plan, Matrices, Matrices, BlockReflector, Tuning], None],
 ) -> None:
     """As `factor_panel`, which `factor_stack` is too. The reflector must be plain."""
-    tile = tuning.panel_tile(tuning.tallest_panel)
+    # Full leaves would leave no registers to load a reflector ahead.
+    tile = tuning.panel_tile(tuning.tallest_panel // 2)
     leaves, dtype = triton.cdiv(reflector.v.rows - PANEL, tile.rows), panel.data.dtype
     programs = panel.batch * leaves
     with plan.scope():

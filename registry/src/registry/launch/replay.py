@@ -1,6 +1,7 @@
 """Runs a plan on real tensors."""
 
 import itertools
+import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +17,9 @@ Layout = tuple[tuple[int, ...], tuple[int, ...], torch.dtype]
 # The allocators of `torch.compile`'s own launchers take a third of the time of `torch.empty`.
 _guards: Any = torch._C._dynamo.guards
 _ALLOCATORS = {"cuda": _guards._empty_strided_cuda, "cpu": _guards._empty_strided_cpu}
+
+# While one thread loads a kernel, Triton shows it to the others as loaded already.
+_LOADING = threading.Lock()
 
 
 class _Step(NamedTuple):
@@ -39,7 +43,7 @@ class Replay:
         self._interpreted = plan.launches if plan.hardware.interpreted else None
         if self._interpreted is None:
             kernels = compile_launches(plan.launches, plan.hardware.capability, device.index)
-            with torch.cuda.device(device):
+            with _LOADING, torch.cuda.device(device):
                 self._steps = list(map(_step, plan.launches, kernels))
 
     def __call__(self, *tensors: torch.Tensor) -> list[torch.Tensor]:

@@ -3,13 +3,13 @@
 import operator
 from typing import Any
 
-import torch
+from torch import Tensor
 
 SEQUENCES = (list, tuple)
 
 
 def check_tensor(op: str, x: Any) -> None:
-    if not isinstance(x, torch.Tensor):
+    if not isinstance(x, Tensor):
         raise TypeError(f"{op}: the input must be a Tensor, not {type(x).__name__}")
 
 

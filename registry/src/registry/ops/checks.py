@@ -1,13 +1,14 @@
 """Argument checks that the factorisations share. They raise the types that torch raises."""
 
 import torch
+from torch import Tensor
 
 _PRECISIONS = ("full", "fast")
 _DTYPES = frozenset({torch.float32, torch.float64, torch.complex64, torch.complex128})
 
 
-def check_factorisation(op: str, A: torch.Tensor, precision: str = "full") -> None:
-    if not isinstance(A, torch.Tensor):
+def check_factorisation(op: str, A: Tensor, precision: str = "full") -> None:
+    if not isinstance(A, Tensor):
         raise TypeError(f"{op}: A must be a Tensor, not {type(A).__name__}")
     if A.ndim < 2:
         raise RuntimeError(f"{op}: A must have at least 2 dimensions, but has {A.ndim}")

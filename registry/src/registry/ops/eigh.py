@@ -55,9 +55,17 @@ def _request(
     return Request(UPLO in "Ll", first, last + 1 - first, vectors, precision)
 
 
+def _any_failed(info: Tensor) -> bool:
+    if info.numel() > 256 or not info.is_cuda:
+        return bool(info.any())
+    # A few entries are quicker to copy than to reduce, and quickest into pinned memory.
+    on_host = info.view(-1).to("cpu", non_blocking=True)
+    torch.cuda.current_stream(info.device).synchronize()
+    return any(on_host.tolist())
+
+
 def _raise_on_failure(op: str, info: Tensor) -> None:
-    # One copy is quicker than a reduction and a copy, until the batch is large.
-    if not (any(info.view(-1).tolist()) if info.numel() <= 256 else info.any()):
+    if not _any_failed(info):
         return
     index = int(info.flatten().nonzero()[0])
     cause = "holds NaN or Inf" if info.flatten()[index] == NOT_FINITE else "did not converge"
@@ -145,8 +153,11 @@ def guarded(solve_all: Solver) -> Solver:
         values, vectors, info = solve_all(cleaned, request)
         info = info.where(finite, NOT_FINITE)
         solved, wanted = (info == 0)[..., None], slice(request.first, request.first + request.count)
-        vectors = vectors.mT[..., wanted, :].where(solved[..., None], torch.nan).contiguous().mT
-        return EighEx(values[..., wanted].where(solved, torch.nan), vectors, info)
+        rows = vectors.mT[..., wanted, :].where(solved[..., None], torch.nan)
+        values = values[..., wanted].where(solved, torch.nan)
+        # Unlike `contiguous`, this also sets the strides of dimensions of size 1.
+        values, rows = (x.flatten().view(x.shape) for x in (values, rows))
+        return EighEx(values, rows.mT, info)
 
     return solve
 
