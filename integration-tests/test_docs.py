@@ -1,4 +1,4 @@
-"""The manual's code runs, and its links lead somewhere."""
+"""The manual's code runs, and its local links lead somewhere."""
 
 import re
 from pathlib import Path
@@ -26,5 +26,5 @@ def test_examples_run(page):
 
 @pytest.mark.parametrize("page", MANUAL + READMES, ids=name)
 def test_links_exist(page):
-    targets = re.findall(r"\]\(([^)#]+)", page.read_text())
+    targets = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []

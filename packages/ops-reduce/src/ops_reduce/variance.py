@@ -33,6 +33,7 @@ class Tuning(NamedTuple):
     """Threads side by side in one slice, which then read whole cache lines."""
     plenty_of_slices: int = 2**16
     most_each: int = 2
+    """From that many slices on, a thread with too few terms to keep the memory busy takes more."""
     registers: int = 64
 
 
@@ -49,13 +50,9 @@ def _tile(
         shared = next_power_of_2(cdiv(terms, 2 if vector_bytes == VECTOR_BYTES else 4))
         along = max(along, min(shared, tuning.fewest_along))
     unroll = min(tuning.unroll, next_power_of_2(cdiv(terms, along)))
-    # A thread with too few terms to keep the memory busy takes several slices.
     plenty = not across and slices >= tuning.plenty_of_slices
-    return (
-        threads // along * (min(tuning.unroll // unroll, tuning.most_each) if plenty else 1),
-        along,
-        unroll,
-    )
+    each = min(tuning.unroll // unroll, tuning.most_each) if plenty else 1
+    return threads // along * each, along, unroll
 
 
 def plan_variance(
