@@ -41,11 +41,13 @@ def factor(
         a, width = packed.block(first, first), min(step, corner - first)
         near = a.block(0, 0, columns=width) if two_levels else a
         far = a.block(0, near.columns)
+        # A last panel updates nothing, so stores past the top of its V may as well be dropped.
+        rows = a.rows if a.columns > min(width, PANEL) else min(a.rows, PANEL)
         with plan.scope():
             reflector = (
                 kept[first // step]
                 if kept
-                else BlockReflector.allocate(plan, batch, a.rows, width, tuning.operands)
+                else BlockReflector.allocate(plan, batch, rows, width, tuning.operands)
             )
             _factor_panels(plan, near, tau.block(first, 0, width), reflector, tuning)
             if kept or far.columns:

@@ -34,7 +34,7 @@ def factor_tree_panel(
     """As `factor_panel`, which `factor_stack` is too. The reflector must be plain."""
     # Full leaves would leave no registers to load a reflector ahead.
     tile = tuning.panel_tile(tuning.tallest_panel // 2)
-    leaves, dtype = triton.cdiv(reflector.v.rows - PANEL, tile.rows), panel.data.dtype
+    leaves, dtype = triton.cdiv(panel.rows - PANEL, tile.rows), panel.data.dtype
     programs = panel.batch * leaves
     with plan.scope():
         stack = plan.allocate(dtype, panel.batch, PANEL * (1 + leaves), panel.columns)
