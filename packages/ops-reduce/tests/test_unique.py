@@ -96,30 +96,21 @@ def test_like_torch_it_refuses_the_backward_pass(device):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "inverse", "dim", "winner"),
+    ("dtype", "entries", "options", "winner"),
     [
-        (torch.float32, True, None, "ops-reduce"),
-        (torch.float32, False, None, "torch"),
-        (torch.int64, False, None, "ops-reduce"),
-        (torch.int64, True, 0, "torch"),
+        (torch.float32, 2**25, {"return_inverse": True}, "ops-reduce"),
+        (torch.float32, 2**25, {}, "torch"),
+        (torch.float32, 5, {"return_counts": True}, "ops-reduce"),
+        (torch.int64, 2**25, {}, "ops-reduce"),
+        (torch.int64, 2**25, {"dim": 0}, "torch"),
+        (torch.int64, 10**6, EVERYTHING, "torch"),
+        (torch.bool, 0, EVERYTHING, "ops-reduce"),
     ],
 )
-def test_when_the_registry_selects_it(dtype, inverse, dim, winner):
-    problem = Problem((2**25,), dtype, GPUS["sm_90"], (("return_inverse", inverse), ("dim", dim)))
+def test_when_the_registry_selects_it(dtype, entries, options, winner):
+    _, bound = installed().op("unique").bind(torch.empty(entries, device="meta"), **options)
+    problem = Problem((entries,), dtype, GPUS["sm_90"], bound)
     assert select(installed(), "unique", problem, None).winner == winner
-
-
-@pytest.mark.parametrize(("entries", "winner"), [(0, "ops-reduce"), (10**6, "torch")])
-def test_torch_gets_the_small_inputs_but_not_the_empty_ones(entries, winner):
-    options = (("return_inverse", True), ("dim", None))
-    problem = Problem((entries,), torch.bool, GPUS["sm_90"], options)
-    assert select(installed(), "unique", problem, None).winner == winner
-
-
-@pytest.mark.gpu
-def test_torch_is_right_about_nan_where_it_is_selected(device):
-    x = torch.tensor([torch.nan, 4, -torch.inf, torch.nan, 4], device=device)
-    assert_same(registry.get("unique")(x, True, True, True)[::2], unique(x, True, True, True)[::2])
 
 
 @pytest.mark.gpu

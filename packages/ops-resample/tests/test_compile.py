@@ -35,7 +35,7 @@ def test_upsampling_and_its_backward_pass(gpu, dtype, linear, shape, channels_la
     resize = Resize(shape, (*shape[:2], *(scale * size for size in shape[2:])), None)
     for planner, source, tuning in (
         (upsample.plan_upsample, resize.input, upsample.Tuning()),
-        (upsample_backward.plan_backward, resize.output, upsample_backward.Tuning()),
+        (upsample_backward.plan_backward, resize.output, None),
     ):
         x = meta(source, dtype, channels_last)
         assert_compiles(plan_call(planner, GPUS[gpu], x, resize, linear, False, tuning)[0])

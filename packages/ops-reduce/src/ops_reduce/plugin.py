@@ -26,10 +26,13 @@ def _trace_should_run(problem: Problem) -> str:
 
 
 def _unique_should_run(problem: Problem) -> str | None:
-    if 0 < math.prod(problem.shape) < _FEWEST_FOR_UNIQUE:
-        return f"torch is faster below {_FEWEST_FOR_UNIQUE} entries"
-    if problem.dtype.is_floating_point and not dict(problem.options)["return_inverse"]:
-        return "torch is faster when no inverse is wanted: it sorts without indices"
+    options, floats = dict(problem.options), problem.dtype.is_floating_point
+    # torch's counts can be wrong where there is a NaN (pytorch/pytorch#76571).
+    if not (floats and options["return_counts"]):
+        if 0 < math.prod(problem.shape) < _FEWEST_FOR_UNIQUE:
+            return f"torch is faster below {_FEWEST_FOR_UNIQUE} entries"
+        if floats and not options["return_inverse"]:
+            return "torch is faster when only values are wanted: it sorts without indices"
     return slow_when_interpreted(problem)
 
 

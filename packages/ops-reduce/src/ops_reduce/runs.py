@@ -16,8 +16,8 @@ from registry.launch import Plan
 from registry.launch.indexing import divide, widen
 from registry.launch.strided import Divisor, Indexing, Strided, planned, result
 
-_BLOCK = 1024
-_WINDOWS = 16
+_BLOCK = 512
+_WINDOWS = 8
 WINDOWED = range(2**22, 2**30)
 """The sizes that take two passes. A pair has 32 bits for each half."""
 

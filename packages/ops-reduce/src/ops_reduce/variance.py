@@ -23,7 +23,7 @@ class Tuning(NamedTuple):
     warps: int = 4
     unroll: int = 8
     """Vectors that a thread has in flight."""
-    programs_per_multiprocessor: int = 8
+    programs_per_multiprocessor: int = 4
     """Slices are cut into parts until there are this many programs."""
     fewest_steps: int = 4
     """A part gets at least this many steps of the loop, to pay for its merge."""
@@ -34,7 +34,8 @@ class Tuning(NamedTuple):
     plenty_of_slices: int = 2**16
     most_each: int = 2
     """From that many slices on, a thread with too few terms to keep the memory busy takes more."""
-    registers: int = 64
+    registers: int = 128
+    """Without vectors a thread has less in flight, so twice the programs get half of these."""
 
 
 def _tile(
@@ -85,7 +86,8 @@ def plan_variance(
         slices, terms, lanes * x.data.dtype.itemsize, across, tuning
     )
     tiles, step = cdiv(slices, tile_slices), tile_terms * unroll
-    wanted = tuning.programs_per_multiprocessor * plan.hardware.multiprocessors // tiles
+    crowding = 2 if lanes == 1 else 1
+    wanted = crowding * tuning.programs_per_multiprocessor * plan.hardware.multiprocessors // tiles
     part = step * max(cdiv(terms, step * min(max(wanted, 1), _MOST_PARTS)), tuning.fewest_steps)
     parts = cdiv(terms, part)
     partials = plan.allocate(torch.float64, 3, parts, count).data if parts > 1 else None
@@ -115,7 +117,7 @@ def plan_variance(
         ACROSS=across,
         UNROLL=unroll,
         num_warps=tuning.warps,
-        maxnreg=tuning.registers,
+        maxnreg=tuning.registers // crowding,
         **shared,
     )
     if partials:

@@ -32,17 +32,21 @@ from registry.ops.resampling import Resize
 
 class Tuning(NamedTuple):
     warps: int = 4
-    loads_per_thread: int = 8
+    loads_per_thread: int = 4
     """Entries of one row."""
-    rows_at_once: int = 2
+    rows_at_once: int = 4
     """Rows whose loads are in flight together."""
-    rows_ahead: int = 4
+    rows_ahead: int = 0
     """How far ahead of its loads a thread prefetches."""
     longest_strip: int = 32
     most_columns: int = 6
     """Of a window, for one thread. Wider windows are spread over threads."""
     most_threads: int = 32
     most_layers: int = 2
+
+
+# Overlapping 16-bit taps leave few bytes in flight. Elsewhere prefetching can cost a third.
+_FOR_NARROW_TAPS = Tuning(loads_per_thread=16, rows_at_once=2, rows_ahead=4)
 
 
 class Window(NamedTuple):
@@ -194,12 +198,14 @@ def _window(depth: Mapping | None, width: Mapping, linear: bool, tuning: Tuning)
 
 
 def plan_backward(
-    plan: Plan, grad: Strided, resize: Resize, linear: bool, variant: bool, tuning: Tuning
+    plan: Plan, grad: Strided, resize: Resize, linear: bool, variant: bool, tuning: Tuning | None
 ) -> list[Strided]:
     tensors = operands(plan, grad, resize.input)
     out, dtype = tensors.target, grad.data.dtype
     if not out.numel:
         return [out]
+    narrow = linear and dtype.itemsize == 2 and not tensors.channels_last
+    tuning = tuning or (_FOR_NARROW_TAPS if narrow else Tuning())
     depth, height, width = mappings(resize, linear, variant, dtype, tensors.source.strides)
     window, lanes = _window(depth, width, linear, tuning), tensors.packed or 1
     loads = window.layers.value * window.columns.value * lanes
@@ -233,10 +239,10 @@ _run = planned(plan_backward)
 
 
 def backward(
-    linear: bool, tuning: Tuning, grad: torch.Tensor, resize: Resize, variant: bool
+    linear: bool, tuning: Tuning | None, grad: torch.Tensor, resize: Resize, variant: bool
 ) -> torch.Tensor:
     return _run(grad, resize, linear, variant, tuning)[0]
 
 
-bilinear = functools.partial(backward, True, Tuning())
-nearest = functools.partial(backward, False, Tuning())
+bilinear = functools.partial(backward, True, None)
+nearest = functools.partial(backward, False, None)
