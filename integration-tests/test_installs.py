@@ -27,7 +27,7 @@ def test_everything_from_a_git_url(python, repository):
     projects = repository.glob("packages/*/pyproject.toml")
     plugins = {tomllib.loads(project.read_text())["project"]["name"] for project in projects}
     assert set(python("-c", PRINT_THE_NAMES).split()) == {"torch", *plugins}
-    assert "Speed-up" in python("-m", "registry", "demo")
+    assert "selected:" in python("-m", "registry", "demo")
     python("-c", RUN_THE_KERNELS)
 
 

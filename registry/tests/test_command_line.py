@@ -45,6 +45,7 @@ def test_demo_says_what_ran(device, capsys):
     winner = registry.explain("geqrf", torch.empty(48, 768, 768, device=device)).winner
     assert any(line.split()[:2] == [winner, "selected:"] for line in output.splitlines())
     assert ("No GPU was found" in output) == (device.type == "cpu")
+    assert ("Speed-up" in output) == (winner != "torch")
     row = next(line for line in output.splitlines() if line.startswith("registry.get"))
     residual, orthogonality = map(float, row.split()[-2:])
     assert 0 < residual < 1

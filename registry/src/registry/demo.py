@@ -24,5 +24,6 @@ def run() -> None:
         times.append(median_ms(lambda: geqrf(A)))  # noqa: B023
         residual, _, orthogonality = (ratio.max() for ratio in qr_ratios(A, *geqrf(A)))
         print(f"{name:<24}{times[-1]:>9.2f} ms{residual:>12.3f}{orthogonality:>16.3f}")
-    print(f"\nSpeed-up: {times[1] / times[0]:.1f}x")
-    print("Accuracy is LAPACK's test ratio for the worst matrix: lower is better, and 30 fails.")
+    if explanation.winner != FALLBACK:
+        print(f"\nSpeed-up: {times[1] / times[0]:.1f}x")
+    print("\nAccuracy is LAPACK's test ratio for the worst matrix: lower is better, and 30 fails.")
