@@ -1,16 +1,10 @@
 """What this package offers the registry, and when."""
 
 from registry import Implementation, Problem, hookimpl
-from registry.ops.eigh import Solver, offer_solver
-from registry.records import no_objection
+from registry.ops.eigh import offer_solver
+from registry.records import lazily, no_objection
 
 _LARGEST = 32768
-
-
-def _load() -> Solver:
-    from eigh_cusolver.solver import solve
-
-    return solve
 
 
 def _can_run(problem: Problem) -> str | None:
@@ -23,4 +17,5 @@ def _can_run(problem: Problem) -> str | None:
 
 @hookimpl
 def kernel_implementations() -> list[Implementation]:
-    return offer_solver("eigh-cusolver", _load, _can_run, no_objection)
+    load = lazily("eigh_cusolver.solver", "solve")
+    return offer_solver("eigh-cusolver", load, _can_run, no_objection)

@@ -5,13 +5,8 @@ import torch
 from eigh_jacobi.tuning import LARGEST
 from registry import Implementation, Problem, hookimpl
 from registry.conditions import needs_triton, slow_when_interpreted
-from registry.ops.eigh import Solver, offer_solver
-
-
-def _load() -> Solver:
-    from eigh_jacobi.solver import solve
-
-    return solve
+from registry.ops.eigh import offer_solver
+from registry.records import lazily
 
 
 def _can_run(problem: Problem) -> str | None:
@@ -24,4 +19,5 @@ def _can_run(problem: Problem) -> str | None:
 
 @hookimpl
 def kernel_implementations() -> list[Implementation]:
-    return offer_solver("eigh-jacobi", _load, _can_run, slow_when_interpreted, priority=2)
+    load = lazily("eigh_jacobi.solver", "solve")
+    return offer_solver("eigh-jacobi", load, _can_run, slow_when_interpreted, priority=2)

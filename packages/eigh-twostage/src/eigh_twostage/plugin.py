@@ -5,13 +5,8 @@ import torch
 from eigh_twostage.tuning import BAND, resident_positions
 from registry import Implementation, Problem, hookimpl
 from registry.conditions import needs_triton, slow_when_interpreted
-from registry.ops.eigh import Solver, offer_solver
-
-
-def _load() -> Solver:
-    from eigh_twostage.solver import solve
-
-    return solve
+from registry.ops.eigh import offer_solver
+from registry.records import lazily
 
 
 def _can_run(problem: Problem) -> str | None:
@@ -27,4 +22,5 @@ def _can_run(problem: Problem) -> str | None:
 
 @hookimpl
 def kernel_implementations() -> list[Implementation]:
-    return offer_solver("eigh-twostage", _load, _can_run, slow_when_interpreted, priority=1)
+    load = lazily("eigh_twostage.solver", "solve")
+    return offer_solver("eigh-twostage", load, _can_run, slow_when_interpreted, priority=1)

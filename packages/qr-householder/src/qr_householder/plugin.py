@@ -4,6 +4,7 @@ import math
 
 import torch
 
+from qr_householder.tuning import FLOAT64_TENSOR_CORES
 from registry import Implementation, Problem, hookimpl
 from registry.conditions import needs_dtype, slow_when_interpreted
 from registry.records import lazily
@@ -15,7 +16,7 @@ def _can_run(problem: Problem) -> str | None:
     if reason := needs_dtype(problem, (torch.float32, torch.float64)):
         return reason
     hardware = problem.hardware
-    if problem.dtype == torch.float64 and hardware.capability not in (80, 90):
+    if problem.dtype == torch.float64 and hardware.capability not in FLOAT64_TENSOR_CORES:
         if not hardware.interpreted:
             return "Triton has float64 tensor-core products only for sm_80 and sm_90"
     return None

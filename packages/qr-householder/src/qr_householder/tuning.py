@@ -13,6 +13,9 @@ PANEL = 32
 SPLIT = torch.float16
 """The dtype of operands that are stored split; see `product`."""
 
+FLOAT64_TENSOR_CORES = (80, 90)
+"""The architectures on which Triton has float64 tensor-core products."""
+
 _TILE_BYTES_PER_THREAD = 512
 """With the working values, they fill a thread's 255 registers."""
 
@@ -173,9 +176,8 @@ class Tuning:
 
     @property
     def tail(self) -> Stream:
-        # Triton has float64 tensor-core products for these two only. Elsewhere 64 rows spill, and
-        # on sm_100 they crash Triton 3.6.
-        rows = 64 if self.hardware.capability in (80, 90) else 32
+        # Without the tensor cores 64 rows spill, and on sm_100 they crash Triton 3.6.
+        rows = 64 if self.hardware.capability in FLOAT64_TENSOR_CORES else 32
         stream = self._stream(rows, 4, 2, 4 * self.hardware.multiprocessors, 128)
         # The Cholesky guard allows for the rounding of 1024 rows in a running sum.
         return stream._replace(longest=min(stream.longest, 1024))

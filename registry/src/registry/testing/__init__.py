@@ -8,8 +8,6 @@ from registry.testing.accuracy import (
     assert_eigvalsh_accurate,
     assert_factors_accurate,
     assert_qr_accurate,
-    eigh_excess,
-    qr_excess,
 )
 from registry.testing.catalogue import KINDS, SCALES, matrices, symmetric_matrices
 from registry.testing.interpreter import interpret
@@ -23,13 +21,11 @@ __all__ = [
     "assert_eigvalsh_accurate",
     "assert_factors_accurate",
     "assert_qr_accurate",
-    "eigh_excess",
     "eigh_ratios",
     "factor_ratios",
     "interpret",
     "matrices",
     "median_ms",
-    "qr_excess",
     "qr_ratios",
     "symmetric_matrices",
 ]

@@ -8,8 +8,6 @@ from torch import Tensor
 
 from registry.testing.catalogue import symmetrised
 from registry.testing.ratios import (
-    EighRatios,
-    QRRatios,
     eigenvalue_ratio,
     eigh_ratios,
     factor_ratios,
@@ -21,20 +19,6 @@ ALLOWED_FACTOR = 4
 
 _LapackRatios = Callable[[Tensor], Tensor]
 """Solves a batch with CPU LAPACK, and returns a row of scores for each kind of ratio."""
-
-
-def qr_excess(A: Tensor, packed: Tensor, tau: Tensor) -> QRRatios:
-    """Each ratio over LAPACK's on the same matrix, or its worst on Gaussian ones if that is larger.
-
-    The values are on the CPU, one for each matrix of the flattened batch.
-    """
-    return QRRatios(*_excess(torch.stack(qr_ratios(A, packed, tau)), _lapack_qr, A))
-
-
-def eigh_excess(A: Tensor, values: Tensor, vectors: Tensor) -> EighRatios:
-    """As `qr_excess`, for eigenpairs."""
-    ratios = torch.stack(eigh_ratios(A, values, vectors))
-    return EighRatios(*_excess(ratios, _lapack_eigh, A))
 
 
 def assert_qr_accurate(A: Tensor, packed: Tensor, tau: Tensor) -> None:
@@ -77,7 +61,7 @@ def _assert_ascending(values: Tensor) -> None:
 
 
 def _assert_allowed(ratios: dict[str, Tensor], lapack: _LapackRatios, A: Tensor) -> None:
-    excesses = _excess(torch.stack(list(ratios.values())), lapack, A, enough=ALLOWED_FACTOR)
+    excesses = _excess(torch.stack(list(ratios.values())), lapack, A)
     failures = [
         f"matrix {index}: {name} is {excess[index]:.3g} times LAPACK's"
         for name, excess in zip(ratios, excesses, strict=True)
@@ -87,12 +71,15 @@ def _assert_allowed(ratios: dict[str, Tensor], lapack: _LapackRatios, A: Tensor)
         raise AssertionError("\n".join([f"over {ALLOWED_FACTOR} times LAPACK's error:", *failures]))
 
 
-def _excess(ours: Tensor, lapack: _LapackRatios, A: Tensor, enough: float = 0) -> Tensor:
-    """LAPACK is slow, so it skips the matrices that are within `enough` of the Gaussian worst."""
+def _excess(ours: Tensor, lapack: _LapackRatios, A: Tensor) -> Tensor:
+    """Each ratio over LAPACK's on the same matrix, or its worst on Gaussian ones if that is larger.
+
+    LAPACK is slow, so it skips the matrices that pass by the Gaussian ones alone.
+    """
     m, n = A.shape[-2:]
     ours = ours.reshape(len(ours), -1)
     reference = _gaussian_worst(lapack, m, n, A.dtype, A.device).expand_as(ours).clone()
-    doubtful = ~(ours <= enough * reference).all(0)
+    doubtful = ~(ours <= ALLOWED_FACTOR * reference).all(0)
     if doubtful.any():
         # LAPACK's own overflow or underflow must not excuse ours.
         on_same = lapack(A.reshape(-1, m, n)[doubtful]).nan_to_num(0, 0)
