@@ -38,11 +38,57 @@ def test_threads_can_meet_a_kernel_for_the_first_time_together(device):
     plan = Plan(describe(device))
     matrices = Matrices.column_major(plan.tensor(torch.float64), 1, 4, 4)
     plan.launch(add, 1, matrices, matrices, 1)
-    compile_launches(plan.launches, plan.hardware.capability, device.index)
+    compile_launches(plan.launches, plan.hardware.capability)
     tensors = torch.zeros(16, 4, 4, dtype=torch.float64, device=device)
     with ThreadPoolExecutor(16) as pool:
         list(pool.map(lambda x: Replay(plan, device)(x), tensors))
     assert (tensors == 1).all()
+
+
+@pytest.mark.gpu
+def test_threads_can_share_a_replay(device):
+    plan = Plan(describe(device))
+    matrices = Matrices.column_major(plan.tensor(torch.float64), 1, 4, 4)
+    for _ in range(200):
+        plan.launch(add, 1, matrices, matrices, 1)
+    tensors = torch.zeros(16, 4, 4, dtype=torch.float64, device=device)
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(Replay(plan, device), tensors))
+    assert (tensors == 200).all()
+
+
+def forked_plan(device):
+    """Adds 1 to two matrices, then 10 to the first and 100 to the second, then 1000 to both."""
+    plan = Plan(describe(device))
+    both = Matrices.column_major(plan.tensor(torch.float32), 2, 4, 4)
+
+    def through_workspace(matrix, amount):
+        with plan.scope():
+            between = plan.allocate(torch.float32, 1, 4, 4)
+            plan.launch(add, 1, both.part(matrix, 1), between, amount)
+            plan.launch(add, 1, between, both.part(matrix, 1), 0)
+
+    plan.launch(add, 2, both, both, 1)
+    plan.concurrently(lambda: through_workspace(0, 10), lambda: through_workspace(1, 100))
+    plan.launch(add, 2, both, both, 1000)
+    return plan
+
+
+def test_concurrent_launches_have_their_own_workspace_and_are_joined(device):
+    plan, x = forked_plan(device), torch.zeros(2, 4, 4, device=device)
+    assert (plan.forks, plan.workspace_bytes) == ([(range(1, 3), range(3, 5))], 256)
+    Replay(plan, device)(x)
+    assert x.flatten(1).unique(dim=1).tolist() == [[1011], [1101]]
+
+
+@pytest.mark.gpu
+def test_a_graph_captures_concurrent_launches(device):
+    replay, x = Replay(forked_plan(device), device), torch.zeros(2, 4, 4, device=device)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        replay(x)
+    graph.replay()
+    graph.replay()
+    assert x.flatten(1).unique(dim=1).tolist() == [[2022], [2202]]
 
 
 def test_scopes_share_workspace():

@@ -70,6 +70,13 @@ def test_catalogue(device, n):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("kind", KINDS)
+def test_catalogue_at_4096(device, kind):
+    A = symmetric_matrices(kind, 4096, device=device)
+    assert_eigh_accurate(A, *eigh(A))
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("dtype", [torch.float64, torch.complex64, torch.complex128])
 @pytest.mark.parametrize("n", [3, 33, 176])
 @pytest.mark.parametrize("UPLO", "LU")

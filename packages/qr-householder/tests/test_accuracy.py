@@ -37,6 +37,16 @@ def test_two_level_blocking(tuned, device, m, n, block):
     assert_qr_accurate(A, *tuned(widest_tile=32, block=block, tallest_tile=128)(A))
 
 
+@pytest.mark.parametrize("op", ["geqrf", "qr"])
+def test_looking_ahead_changes_no_bit(tuned, device, op):
+    A = matrices("gaussian", 130, 170, device=device)
+    ahead, in_turn = (
+        tuned(op, widest_tile=32, tallest_applied=16, block=64, look_ahead_batch=batch)(A)
+        for batch in (1, 0)
+    )
+    torch.testing.assert_close(ahead, in_turn, rtol=0, atol=0)
+
+
 @pytest.mark.parametrize("scale", SCALES)
 def test_catalogue_in_tall_panels(tuned, device, scale):
     A = matrices(KINDS if scale == 1 else HARD, 150, 32, scales=[scale], device=device)

@@ -4,7 +4,8 @@ NaN equals nothing, so each NaN is a run of its own, as in torch.
 
 The inverse is a scatter by a random permutation. Once it outgrows the L2 cache, each write costs a
 read and a write of DRAM. So a large one takes two passes: the first files each (destination, run)
-pair under the window that its destination lies in, and the second writes window after window.
+pair under the window that its destination lies in, and the second goes window by window. It
+scatters into one 32-bit buffer, which stays in the cache, and copies that out in order.
 """
 
 import torch
@@ -13,6 +14,7 @@ import triton.language as tl
 from torch import Tensor
 
 from registry.launch import Plan
+from registry.launch.device import follow_previous
 from registry.launch.indexing import divide, widen
 from registry.launch.strided import Divisor, Indexing, Strided, planned, result
 
@@ -86,16 +88,39 @@ def _write_runs(
         if filled is None:
             tl.store(inverse + destination, run, live)
         else:
-            window, _ = divide(destination.to(tl.int32), windows)
+            window, offset = divide(destination.to(tl.int32), windows)
             slot = window * windows.value + _claim_slots(window, live, filled, WINDOWS)
-            tl.store(inverse + slot, destination << 32 | run, live)
+            tl.store(inverse + slot, offset.to(tl.int64) << 32 | run, live)
 
 
 @triton.jit
-def _scatter(pairs: tl.tensor, inverse: tl.tensor, count: tl.tensor, BLOCK: tl.constexpr) -> None:
+def _scatter(
+    pairs: tl.tensor,
+    window: tl.tensor,
+    count: tl.tensor,
+    BLOCK: tl.constexpr,
+    CHAINED: tl.constexpr,
+) -> None:
+    follow_previous(CHAINED)
     position = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     pair = tl.load(pairs + position, position < count, eviction_policy="evict_first")
-    tl.store(inverse + (pair >> 32), pair & 0x7FFFFFFF, position < count)
+    tl.store(window + (pair >> 32), pair.to(tl.int32), position < count)
+
+
+@triton.jit
+def _copy_out(
+    window: tl.tensor,
+    target: tl.tensor,
+    count: tl.tensor,
+    BLOCK: tl.constexpr,
+    CHAINED: tl.constexpr,
+) -> None:
+    follow_previous(CHAINED)
+    position = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    live = position < count
+    tl.store(
+        target + position, tl.load(window + position, live), live, eviction_policy="evict_first"
+    )
 
 
 def plan_count(plan: Plan, x: Strided) -> list[Strided]:
@@ -111,16 +136,19 @@ def plan_write(
     pointers = x.data, plan.tensor(torch.int64), plan.tensor(torch.int64), plan.tensor(x.data.dtype)
     edges, ranks = (plan.tensor(torch.int64) if wanted else None for wanted in (counts, inverse))
     filled = plan.tensor(torch.int32) if windowed else None
-    target = plan.allocate(torch.int64, 1, x.numel, 1).data if windowed else ranks
-    windows, blocks = (
-        Indexing(x).divisor(triton.cdiv(x.numel, _WINDOWS)),
-        triton.cdiv(x.numel, _BLOCK),
-    )
+    length, blocks = triton.cdiv(x.numel, _WINDOWS), triton.cdiv(x.numel, _BLOCK)
+    windows = Indexing(x).divisor(length)
     plan.launch(
-        _write_runs, blocks, *pointers, edges, target, filled, x.numel, windows, _WINDOWS, _BLOCK
+        _write_runs, blocks, *pointers, edges, ranks, filled, x.numel, windows, _WINDOWS, _BLOCK
     )
-    if windowed:
-        plan.launch(_scatter, blocks, target, ranks, x.numel, _BLOCK)
+    if ranks and windowed:
+        # A window's pairs rest in its own part of the inverse.
+        window = plan.allocate(torch.int32, 1, length, 1).data
+        for first in range(0, x.numel, length):
+            count = min(length, x.numel - first)
+            blocks = triton.cdiv(count, _BLOCK)
+            plan.launch(_scatter, blocks, ranks + first, window, count, _BLOCK)
+            plan.launch(_copy_out, blocks, window, ranks + first, count, _BLOCK)
     return []
 
 

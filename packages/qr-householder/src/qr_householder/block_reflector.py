@@ -20,6 +20,7 @@ from qr_householder.product import (
 )
 from qr_householder.tuning import PANEL, SPLIT, Stream, Tuning
 from registry.launch import Matrices, Plan
+from registry.launch.arguments import VECTOR_BYTES
 from registry.launch.device import address, follow_previous, store
 
 
@@ -37,6 +38,15 @@ class BlockReflector(NamedTuple):
         padded = triton.cdiv(width, PANEL) * PANEL
         v = allocate_operands(plan, batch, rows, width, dtype)
         return cls(v, allocate_operands(plan, batch, padded, padded, dtype))
+
+    def cut(self, rows: int, width: int) -> "BlockReflector":
+        """Room for a smaller one, in the same memory."""
+        padded, vector = (
+            triton.cdiv(width, PANEL) * PANEL,
+            VECTOR_BYTES // self.v.data.dtype.itemsize,
+        )
+        v = self.v.block(0, 0, triton.cdiv(rows, vector) * vector, width)
+        return BlockReflector(v, self.t.block(0, 0, padded, padded))
 
     def panel(self, first: int) -> "BlockReflector":
         """The panel whose first column is `first`. It acts on the rows from `first` on."""
@@ -85,20 +95,27 @@ def project(
     return Projection(partials, partials.batch // c.batch, strips, chunks, parameters)
 
 
-def apply_transposed(plan: Plan, reflector: BlockReflector, c: Matrices, tuning: Tuning) -> None:
-    """C = Q'C in place."""
+def apply_transposed(
+    plan: Plan,
+    reflector: BlockReflector,
+    c: Matrices,
+    tuning: Tuning,
+    source: Matrices | None = None,
+) -> None:
+    """C = Q'C in place, or C = Q' source."""
+    source = source or c
     if c.columns == 0:
         return
     # Narrow updates are bound by latency and memory, so they would gain nothing.
     fast = tuning.fast and reflector.v.columns > PANEL
     with plan.scope():
         partials, terms, strips, chunks, parameters = project(
-            plan, reflector.v, c, *tuning.update(c.batch, reflector.t.columns, c.columns), fast
+            plan, reflector.v, source, *tuning.update(c.batch, reflector.t.columns, c.columns), fast
         )
         plan.launch(
             _update,
             c.batch * chunks.count * strips,
-            *(c, *reflector, partials, terms, strips, *chunks),
+            *(source, c, *reflector, partials, terms, strips, *chunks),
             FAST=fast,
             **parameters,
         )
@@ -192,6 +209,7 @@ def load_weights(
 
 @triton.jit
 def _update(
+    source: Matrices,
     c: Matrices,
     v: Matrices,
     t: Matrices,
@@ -211,11 +229,11 @@ def _update(
     matrix, _, strip, first, last = locate(strips, chunks, chunk_tiles, c.rows, ROWS)
     column = strip * STRIP + tl.arange(0, STRIP)[:, None]
     reflector = tl.arange(0, WIDTH)
-    weights = load_weights(c, v, t, partials, terms, matrix, column, WIDTH, ROWS, FAST)
+    weights = load_weights(source, v, t, partials, terms, matrix, column, WIDTH, ROWS, FAST)
     left = left_operand(weights, v)
     # Bottom up, because the rows that were read last are the likeliest to be in the cache.
     row = tl.arange(0, ROWS)[None, :]
     for done in tl.range(last - first, num_stages=STAGES):
         top = (last - 1 - done) * ROWS
         change = product(left, load_operand_rows(v, matrix, top, row, reflector[:, None]), FAST)
-        store(c, matrix, top + row, column, load_rows(c, matrix, top, row, column) - change)
+        store(c, matrix, top + row, column, load_rows(source, matrix, top, row, column) - change)

@@ -24,10 +24,12 @@ class Chunks(NamedTuple):
     """Row tiles in each chunk."""
 
     @classmethod
-    def of(cls, rows: int, programs: int, stream: Stream) -> "Chunks":
-        """`programs` is how many there would be without any cut."""
+    def of(
+        cls, rows: int, programs: int, stream: Stream, most: float = _ADDED_BY_THE_READER
+    ) -> "Chunks":
+        """`programs` is how many there would be without any cut. Only length forces over `most`."""
         tiles = triton.cdiv(rows, stream.rows)
-        wanted = min(max(stream.programs // programs, 1), _ADDED_BY_THE_READER)
+        wanted = int(min(max(stream.programs // programs, 1), most))
         length = max(triton.cdiv(tiles, wanted), stream.shortest // stream.rows)
         length = min(length, stream.longest // stream.rows)
         return cls(triton.cdiv(tiles, length), length)

@@ -47,7 +47,7 @@ def factor_tile(
         if t:
             overlaps = plan.allocate(packed.data.dtype, source.batch, *[tile.columns] * 2).data
         plan.launch(
-            _factor_tile,
+            factor_own_tile,
             triton.cdiv(source.batch, tile.matrices) * strips,
             *(source, packed, tau, v, t, r, overlaps, strips),
             SOURCE_AXIS=1 if source.row_stride == 1 else 2,
@@ -197,7 +197,7 @@ def _coordinates(
 
 
 @gluon.jit
-def _factor_tile(
+def factor_own_tile(
     source: Matrices,
     packed: Matrices,
     tau: Matrices,

@@ -1,6 +1,6 @@
 """Launch parameters by size and architecture. The thresholds were measured on an H100."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -100,6 +100,8 @@ class Tuning:
     longest_chunk: int = 2048
     """The rounding error of a running sum grows with its length."""
     workspace_cap: int = 2**30
+    look_ahead_batch: int = 64
+    """A larger batch fills the GPU with its panels, and leaves no room for an update beside them."""
 
     @classmethod
     def of(cls, hardware: Hardware, dtype: torch.dtype, precision: str, rows: int) -> "Tuning":
@@ -149,9 +151,19 @@ class Tuning:
         return _spread(rows, PANEL, max(self._fewest_threads(rows, PANEL), 128))
 
     def uses_two_levels(self, batch: int, m: int, n: int) -> bool:
-        """Wide blocks save traffic but add launches. That pays once the work outgrows L2."""
-        outgrows = batch * m * n * self.dtype.itemsize > 2**25
+        """Wide blocks save traffic but add launches. That pays once the work outgrows L2, and
+        sooner where look-ahead hides them."""
+        outgrows = batch * m * n * self.dtype.itemsize > (2**23 if n > 512 else 2**25)
         return bool(self.block) or (outgrows and min(m, n) > 2 * self.widest_block)
+
+    def looks_ahead(self, batch: int, n: int) -> bool:
+        return batch <= self.look_ahead_batch and n > 2 * self.widest_block
+
+    @property
+    def aside(self) -> "Tuning":
+        """For an update that runs beside panels."""
+        share = max(self.hardware.multiprocessors // 2, 1)
+        return replace(self, hardware=replace(self.hardware, multiprocessors=share))
 
     def update(self, batch: int, width: int, columns: int) -> tuple[int, Stream]:
         """The columns of C in each program, and how it walks the rows, for a reflector's width."""

@@ -50,21 +50,29 @@ class _Variant(NamedTuple):
     capability: int
 
 
-_compiled: dict[tuple[_Variant, int | None], Any] = {}
+_compiled: dict[_Variant, Any] = {}
 
 
-def compile_launches(
-    launches: Iterable[Launch], capability: int, device: int | None = None
-) -> list[Any]:
-    """Triton's `CompiledKernel` for each launch. It needs no GPU; new variants compile in parallel.
-
-    A compiled kernel binds to the device that first runs it, so each `device` has its own.
-    """
-    keys = [(_variant(launch, capability), device) for launch in launches]
-    missing = [key for key in dict.fromkeys(keys) if key not in _compiled]
+def compile_launches(launches: Iterable[Launch], capability: int) -> list[Any]:
+    """Triton's `CompiledKernel` for each launch. It needs no GPU, and compiles in parallel."""
+    variants = [_variant(launch, capability) for launch in launches]
+    missing = [variant for variant in dict.fromkeys(variants) if variant not in _compiled]
     with _without_collection(), ThreadPoolExecutor() as pool:
-        _compiled.update(zip(missing, pool.map(_compile, (key[0] for key in missing)), strict=True))
-    return [_compiled[key] for key in keys]
+        _compiled.update(zip(missing, pool.map(_compile, missing), strict=True))
+    return [_compiled[variant] for variant in variants]
+
+
+def runtime_arguments(launch: Launch) -> Iterator[tuple[str, Any]]:
+    """The type's name and the value of each parameter of the compiled kernel, in order."""
+
+    def leaves(kind: Any, argument: Any) -> Iterator[tuple[str, Any]]:
+        if not isinstance(kind, _Type):
+            for field in zip(kind, argument, strict=True):
+                yield from leaves(*field)
+        elif kind.name != "constexpr":
+            yield kind.name, argument
+
+    return leaves(_types(launch), launch.arguments)
 
 
 @contextmanager
@@ -81,11 +89,14 @@ def _without_collection() -> Iterator[None]:
 
 
 def _variant(launch: Launch, capability: int) -> _Variant:
-    types = tuple(
+    return _Variant(launch.kernel, _types(launch), launch.options, capability)
+
+
+def _types(launch: Launch) -> tuple[Any, ...]:
+    return tuple(
         _Type("constexpr", argument) if parameter.is_constexpr else _type_of(argument)
         for parameter, argument in zip(launch.kernel.params, launch.arguments, strict=True)
     )
-    return _Variant(launch.kernel, types, launch.options, capability)
 
 
 def _type_of(argument: Any) -> Any:

@@ -1,6 +1,6 @@
 """The launches and workspace of one call, as data. Making a plan needs no GPU."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -22,17 +22,30 @@ class Launch(NamedTuple):
     programs: int
     arguments: tuple[Any, ...]
     options: tuple[tuple[str, Any], ...]
+    chained: bool = False
+    """It may start while the previous launch is finishing."""
+    urgent: bool = False
+    """Its programs get free SMs before those of the side stream."""
+
+
+class Fork(NamedTuple):
+    """Two ranges of a plan's launches, one after the other, that may run at the same time."""
+
+    background: range
+    urgent: range
 
 
 class Plan:
-    """Collects launches. They run in order, on one stream."""
+    """Collects launches. They run in order, except where `concurrently` says otherwise."""
 
     def __init__(self, hardware: Hardware) -> None:
         self.hardware = hardware
         self.launches: list[Launch] = []
+        self.forks: list[Fork] = []
         self.workspace_bytes = 0
         self._bytes_in_use = 0
         self._tensors = 0
+        self._branch: str | None = None
 
     def tensor(self, dtype: torch.dtype, *, aligned: bool = True) -> Pointer:
         """Stands for the next tensor that the plan is run on."""
@@ -54,6 +67,25 @@ class Plan:
         yield
         self._bytes_in_use = bytes_in_use
 
+    def concurrently(self, urgent: Callable[[], object], background: Callable[[], object]) -> None:
+        """Adds the launches of both functions, to run side by side. Later ones wait for both.
+
+        Neither may touch what the other writes. Inside another such pair, they run in turn.
+        """
+        if self._branch:
+            background(), urgent()
+            return
+        start, earlier_peak = len(self.launches), self.workspace_bytes
+        with self.scope():
+            self._branch, self.workspace_bytes = "background", self._bytes_in_use
+            background()
+            middle = len(self.launches)
+            self._branch, self._bytes_in_use = "urgent", self.workspace_bytes
+            urgent()
+        self._branch, self.workspace_bytes = None, max(self.workspace_bytes, earlier_peak)
+        if start < middle < len(self.launches):
+            self.forks.append(Fork(range(start, middle), range(middle, len(self.launches))))
+
     def launch(self, kernel: Any, programs: int, *arguments: Any, **named: Any) -> None:
         """Adds `kernel[(programs,)](*arguments, **named)`.
 
@@ -61,11 +93,14 @@ class Plan:
         sets it where the GPU can start a launch while the previous one is finishing.
         """
         options = {name: named.pop(name) for name in _COMPILER_OPTIONS if name in named}
+        chained = False
         if "CHAINED" in kernel.arg_names:
-            chained = self.hardware.capability >= 90 and not self.hardware.interpreted
-            named["CHAINED"] = options["launch_pdl"] = chained
+            named["CHAINED"] = self.hardware.capability >= 90 and not self.hardware.interpreted
+            # A background launch that started early would sit on SMs that urgent ones can use.
+            chained = named["CHAINED"] and self._branch != "background"
         arguments += tuple(named.pop(name) for name in kernel.arg_names[len(arguments) :])
         if named:
             raise TypeError(f"{kernel.__name__} has no parameter {', '.join(named)}")
         if programs:
-            self.launches.append(Launch(kernel, programs, arguments, tuple(options.items())))
+            settings = tuple(options.items()), chained, self._branch == "urgent"
+            self.launches.append(Launch(kernel, programs, arguments, *settings))

@@ -3,10 +3,11 @@
 import itertools
 import threading
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
+from registry.launch import driver
 from registry.launch.arguments import Matrices, Pointer
 from registry.launch.compiler import compile_launches
 from registry.launch.plan import Launch, Plan
@@ -18,23 +19,9 @@ Layout = tuple[tuple[int, ...], tuple[int, ...], torch.dtype]
 _guards: Any = torch._C._dynamo.guards
 _ALLOCATORS = {"cuda": _guards._empty_strided_cuda, "cpu": _guards._empty_strided_cpu}
 
-# While one thread loads a kernel, Triton shows it to the others as loaded already.
-_LOADING = threading.Lock()
-
-
-class _Step(NamedTuple):
-    """A launch that lacks only its stream and addresses."""
-
-    run: Any
-    programs: int
-    arguments: list[Any]
-    """What Triton's launcher takes after the stream."""
-    pointers: list[tuple[int, int, int, tuple[int, ...] | None]]
-    """Position in `arguments`, buffer, byte offset, and the rest of the `Matrices` if it is one."""
-
 
 class Replay:
-    """A plan, compiled for one device. It keeps no state between calls, so threads can share it."""
+    """A plan, compiled for one device. Threads can share it."""
 
     def __init__(self, plan: Plan, device: torch.device, results: Sequence[Layout] = ()) -> None:
         """`results` are the last of the plan's tensors. Each call allocates and returns them."""
@@ -42,9 +29,19 @@ class Replay:
         self._workspace_bytes, self._results = plan.workspace_bytes, results
         self._interpreted = plan.launches if plan.hardware.interpreted else None
         if self._interpreted is None:
-            kernels = compile_launches(plan.launches, plan.hardware.capability, device.index)
-            with _LOADING, torch.cuda.device(device):
-                self._steps = list(map(_step, plan.launches, kernels))
+            kernels = compile_launches(plan.launches, plan.hardware.capability)
+            with torch.cuda.device(device):
+                pairs = zip(plan.launches, kernels, strict=True)
+                packed = [driver.pack(launch, kernel, device.index) for launch, kernel in pairs]
+            # Each fork's earlier, background and urgent launches; then the rest.
+            self._forks, done = [], 0
+            for background, urgent in plan.forks:
+                cuts = done, background.start, urgent.start, urgent.stop
+                self._forks.append([packed[a:b] for a, b in itertools.pairwise(cuts)])
+                done = urgent.stop
+            self._rest = packed[done:]
+            # A call writes its addresses into the packed launches.
+            self._lock = threading.Lock()
 
     def __call__(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
         """Launches on the current stream, with a tensor for each other call of `Plan.tensor`."""
@@ -62,12 +59,16 @@ class Replay:
             addresses[0] = workspace.data_ptr()
         # The public `current_stream` takes longer than a launch.
         stream = torch._C._cuda_getCurrentRawStream(index)
-        for run, programs, template, pointers in self._steps:
-            arguments = template.copy()
-            for position, buffer, offset, rest in pointers:
-                address = addresses[buffer] + offset
-                arguments[position] = (address, *rest) if rest else address
-            run(programs, 1, 1, stream, *arguments)
+        driver.bind_thread(index)
+        with self._lock:
+            for before, background, urgent in self._forks:
+                side, event = driver.side_stream(index, stream)
+                _submit(before, addresses, stream)
+                driver.wait(side, stream, event)
+                _submit(background, addresses, side)
+                _submit(urgent, addresses, stream)
+                driver.wait(stream, side, event)
+            _submit(self._rest, addresses, stream)
         return results
 
     def _workspace(self) -> torch.Tensor:
@@ -91,15 +92,10 @@ class Replay:
             launch.kernel[launch.programs,](*map(resolve, launch.arguments))
 
 
-def _step(launch: Launch, kernel: Any) -> _Step:
-    run = kernel.run  # Loads the binary, which sets `function`.
-    no_hooks = (None, None, None)
-    arguments = [kernel.function, kernel.packed_metadata, *no_hooks, *launch.arguments]
-    pointers: list[tuple[int, int, int, tuple[int, ...] | None]] = []
-    for position, argument in enumerate(arguments):
-        data, rest = (
-            (argument.data, argument[1:]) if type(argument) is Matrices else (argument, None)
-        )
-        if isinstance(data, Pointer):
-            pointers.append((position, data.buffer, data.byte_offset, rest))
-    return _Step(run, launch.programs, arguments, pointers)
+def _submit(launches: list[driver.Packed], addresses: list[int], stream: int | None) -> None:
+    for submit, config, slots, _ in launches:
+        for slot, buffer, offset in slots:
+            slot.value = addresses[buffer] + offset
+        config.stream = stream
+        if status := submit():
+            driver.check(status)

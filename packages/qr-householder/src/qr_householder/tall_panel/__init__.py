@@ -8,15 +8,21 @@ Cholesky QR squares the condition number, so each tail is checked on the GPU (`c
 fails gets a second pass, in a basis that the first pass made well-conditioned (`tail`).
 """
 
+import math
+
 import torch
+import triton.language as tl
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
 
 from qr_householder.block_reflector import BlockReflector
 from qr_householder.partial_sums import Chunks, condense
-from qr_householder.tall_panel.cholesky import STATE_COLUMNS, cholesky_pass
+from qr_householder.tall_panel.cholesky import REJECTED, STATE_COLUMNS, cholesky_pass
 from qr_householder.tall_panel.tail import expand, gram_pass
-from qr_householder.tile_qr import factor_tile
+from qr_householder.tile_qr import factor_own_tile
 from qr_householder.tuning import PANEL, Tuning
 from registry.launch import Matrices, Plan
+from registry.launch.device import follow_previous, load
 
 
 def factor_tall_panel(
@@ -31,17 +37,44 @@ def factor_tall_panel(
         state = plan.allocate(torch.float64, batch, PANEL, STATE_COLUMNS)
         size = panel.columns + panel.columns % 2  # Even, so that it is read in vectors.
         grams = plan.allocate(torch.float64, programs, size, size)
-        for second in (False, True):
-            plan.launch(
-                gram_pass,
-                programs,
-                *(panel, stack, state, grams, *chunks),
-                SECOND=second,
-                **stream.parameters,
-            )
+        overlaps = plan.allocate(panel.data.dtype, batch, PANEL, PANEL)
+
+        def gram(second: bool) -> tuple[Matrices, int]:
+            arguments = panel, stack, state, grams, *chunks
+            plan.launch(gram_pass, programs, *arguments, SECOND=second, **stream.parameters)
             sums = condense(plan, grams, batch)
-            plan.launch(cholesky_pass, batch, sums, sums.batch // batch, stack, state, int(second))
-        factor_tile(plan, stack, stack, tau, tuning.panel_tile(stack.rows), *reflector)
+            return sums, sums.batch // batch
+
+        plan.launch(cholesky_pass, batch, *gram(second=False), stack, state, SECOND=False)
         plan.launch(
-            expand, programs, panel, stack, state, reflector.v, *chunks, **stream.parameters
+            _factor_stack,
+            batch,
+            *(*gram(second=True), stack, state, tau, *reflector, overlaps.data),
+            **tuning.panel_tile(stack.rows).parameters,
         )
+        # Without partial sums to add up, the rows can be cut finer.
+        chunks = Chunks.of(panel.rows, batch, stream._replace(shortest=stream.rows), math.inf)
+        arguments = panel, stack, state, reflector.v, *chunks
+        plan.launch(expand, batch * chunks.count, *arguments, **stream.parameters)
+
+
+@gluon.jit
+def _factor_stack(
+    grams: Matrices,
+    count: gl.tensor,
+    stack: Matrices,
+    state: Matrices,
+    tau: Matrices,
+    v: Matrices,
+    t: Matrices,
+    overlaps: gl.tensor,
+    SHAPE: gl.constexpr,
+    LANES: gl.constexpr,
+    WARPS: gl.constexpr,
+    CHAINED: gl.constexpr,
+) -> None:
+    follow_previous(CHAINED)
+    if load(state, gl.program_id(0), 0, REJECTED) != 0:
+        cholesky_pass(grams, count, stack, state, True, False)
+        tl.debug_barrier()
+    factor_own_tile(stack, stack, tau, v, t, None, overlaps, 1, SHAPE, LANES, WARPS, 1, False)

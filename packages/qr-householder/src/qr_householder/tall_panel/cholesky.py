@@ -87,7 +87,7 @@ def cholesky_pass(
     count: gl.tensor,
     stack: Matrices,
     state: Matrices,
-    second: gl.tensor,
+    SECOND: gl.constexpr,
     CHAINED: gl.constexpr,
 ) -> None:
     """Writes R to the lower half of `stack` and inv(R) to `state`, or prepares a second pass."""
@@ -95,13 +95,11 @@ def cholesky_pass(
     LAYOUT: gl.constexpr = coalesced(SHAPE, 1, gl.num_warps())
     follow_previous(CHAINED)
     matrix = gl.program_id(0)
-    if load(state, matrix, 0, REJECTED, second != 0) != second:
-        return
     row, column = indices(SHAPE, 1, LAYOUT), indices(SHAPE, 2, LAYOUT)
     g = load_sum(grams, matrix, count, row, column, 8)
     squared_norms = pick(g, row == column, 1)
     factor, inverse = _cholesky(g, row, column, squared_norms == 0)
-    if second:
+    if SECOND:
         factor = _times_first_factor(factor, state, matrix, row, column)
     else:
         amplification = gl.sum(inverse * inverse * squared_norms, 2)
