@@ -6,23 +6,26 @@ import itertools
 import pytest
 import torch
 
+import registry
 from eigh_cusolver.peer import compare
 from eigh_twostage.solver import batched_eigh
 from registry.hardware import describe
 from registry.launch import Replay
 from registry.ops.eigh import Request
-from registry.testing import median_ms, symmetric_matrices
-from registry.testing.rows import hermitian
+from registry.testing import assert_eigh_accurate, eigh_ratios, median_ms, symmetric_matrices
+from registry.testing.rows import hermitian, sample
 
 pytestmark = pytest.mark.gpu
+eigh = registry.get("eigh", impl="eigh-twostage")
 
 HEADLINE = """
     40x176 40x352 640x512 60x1024 8x2048 1x512 1x1024 1x2048 1x4096 1x8192 2000x64 1000x128 256x256
 """
-BETWEEN = "1x33 8x33 10000x33 1x100 1x257 300x97 48x769 3x1500"
+BETWEEN = "1x33 8x33 10000x33 1x100 1x257 300x97 48x769 3x1500 3000x17 10000x32 1000x193"
+FLOAT64 = ["f64 640x512", "f64 10000x32", "f64 8x33", "f64 1000x100", "f64 1x1024", "f64 1x4096"]
 
 
-@pytest.mark.parametrize("row", HEADLINE.split() + BETWEEN.split())
+@pytest.mark.parametrize("row", HEADLINE.split() + BETWEEN.split() + FLOAT64)
 def test_eigh(gpu_benchmark, device, row):
     compare(gpu_benchmark, "eigh-twostage", "eigh", hermitian(row, device))
 
@@ -30,6 +33,22 @@ def test_eigh(gpu_benchmark, device, row):
 @pytest.mark.parametrize("row", ["640x512", "1x4096", "2000x64", "1x100"])
 def test_eigvalsh(gpu_benchmark, device, row):
     compare(gpu_benchmark, "eigh-twostage", "eigvalsh", hermitian(row, device))
+
+
+@pytest.mark.parametrize("row", ["640x512", "60x1024", "8x2048", "1x4096"])
+def test_fast(gpu_benchmark, device, row):
+    A = hermitian(row, device)
+    gpu_benchmark(lambda: eigh(A, precision="fast"), full=lambda: eigh(A))
+    residual, orthogonality = eigh_ratios(*sample(A, *eigh(A, precision="fast")))
+    assert residual.max() < 200
+    assert orthogonality.max() < 100
+
+
+def test_top_16_of_640x512(gpu_benchmark, device):
+    A = hermitian("640x512", device)
+    top = functools.partial(eigh, A, subset_by_index=(496, 511))
+    gpu_benchmark(top, all=lambda: eigh(A))
+    assert_eigh_accurate(*sample(A, *top()))
 
 
 @pytest.mark.parametrize(
@@ -47,16 +66,17 @@ def test_stages(device, capsys, row):
     request = Request(True, 0, A.shape[-1], True)
 
     def finished(stage, plan):
-        ends[stage] = len(plan.launches)
+        ends[stage] = len(plan.launches), len(plan.forks)
 
     plan = batched_eigh.plan(describe(device), A.shape, A.dtype, request, None, finished)
     expected = batched_eigh(A, request)
-    results, launches, elapsed = [torch.empty_like(x) for x in expected], plan.launches, [0]
-    for end in ends.values():
-        plan.launches = launches[:end]
+    results, elapsed = [torch.empty_like(x) for x in expected], [0]
+    launches, forks = plan.launches, plan.forks
+    for launched, forked in ends.values():
+        plan.launches, plan.forks = launches[:launched], forks[:forked]
         elapsed.append(median_ms(functools.partial(Replay(plan, device), A, *results)))
     torch.testing.assert_close(results, expected, rtol=0, atol=0)
     with capsys.disabled():
         print(f"\neigh {row}, ms")
         for stage, (before, after) in zip(ends, itertools.pairwise(elapsed), strict=True):
-            print(f"  {stage:<24}{after - before:8.2f}")
+            print(f"  {stage:<52}{after - before:8.2f}")

@@ -1,10 +1,17 @@
 import pytest
+import torch
 
 from eigh_twostage.tuning import Tuning
 from registry.hardware import describe
 
 
-@pytest.fixture(scope="session")
-def small(device):
-    """A tuning under which small matrices reach every level and block."""
-    return Tuning(describe(device), leaf=8, block=64, tallest_tile=128, longest_chunk=64)
+@pytest.fixture(scope="session", params=[torch.float32, torch.float64], ids=str)
+def small(device, request):
+    """A tuning for each dtype, under which small matrices reach every stage, level and block."""
+    sizes = {
+        "leaf": 8,
+        "block": 64,
+        "tallest_tile": 32 * request.param.itemsize,
+        "longest_chunk": 64,
+    }
+    return Tuning(describe(device), request.param, direct_bytes=0, **sizes)

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 import registry
 from eigh_twostage.bulge_chase import _chase
 from eigh_twostage.solver import batched_eigh, solve
-from eigh_twostage.tuning import resident_positions
+from eigh_twostage.tuning import Tuning
+from registry.hardware import describe
 from registry.ops.eigh import Request
 from registry.testing import (
     KINDS,
@@ -24,21 +25,26 @@ eigh = registry.get("eigh", impl="eigh-twostage")
 eigvalsh = registry.get("eigvalsh", impl="eigh-twostage")
 
 
-def plan(gpu, batch, n, vectors=True, count=None):
-    request = Request(True, 0, count or n, vectors)
-    return batched_eigh.plan(GPUS[gpu], (batch, n, n), torch.float32, request)
+DTYPES = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 
 
-@settings(max_examples=6, deadline=None, derandomize=True, database=None)
+def plan(gpu, batch, n, vectors=True, count=None, dtype=torch.float32, precision="full"):
+    request = Request(True, 0, count or n, vectors, precision)
+    return batched_eigh.plan(GPUS[gpu], (batch, n, n), dtype, request)
+
+
+@settings(max_examples=4, deadline=None, derandomize=True, database=None)
 @given(
     n=st.integers(3, 50),
     kind=st.sampled_from(KINDS),
     exponent=st.integers(-30, 30),
     lower=st.booleans(),
     skipped=st.integers(0, 2),
+    direct=st.booleans(),
 )
-def test_any_size_kind_scale_and_subset(device, small, n, kind, exponent, lower, skipped):
-    A = symmetric_matrices(kind, n, scales=[10.0**exponent], device=device)
+def test_any_size_kind_scale_and_subset(device, small, n, kind, exponent, lower, skipped, direct):
+    A = symmetric_matrices(kind, n, scales=[10.0**exponent], dtype=small.dtype, device=device)
+    small = dataclasses.replace(small, direct_bytes=direct * 2**20)
     request = Request(lower, skipped, n - skipped, True)
     values, vectors, info = solve(A.tril() if lower else A.triu(), request, small)
     assert not info.any()
@@ -51,6 +57,31 @@ def test_values_alone(device):
     assert_eigvalsh_accurate(A, eigvalsh(A))
 
 
+@pytest.mark.parametrize("scale", [2.0**-1000, 2.0**1000])
+def test_the_ends_of_the_float64_range(device, scale):
+    A = symmetric_matrices("gaussian", 5, dtype=torch.float64, device=device)
+    values, vectors = eigh(A * scale)
+    assert_eigh_accurate(A, values / scale, vectors)
+
+
+def test_fast_precision_takes_fewer_products_in_both_stages(device):
+    A, request = symmetric_matrices("gaussian", 40, device=device), Request(True, 0, 40, True)
+    tuning = Tuning(describe(device), fast=True, direct_bytes=0)
+    values, vectors, _ = solve(A, request, tuning)
+    residual, orthogonality = eigh_ratios(A, values, vectors)
+    assert 2 < residual < 200
+    assert orthogonality < 100
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("n", [511, 512, 1025])
+def test_fast_precision_keeps_its_limits(device, n):
+    A = symmetric_matrices(KINDS, n, scales=SCALES, device=device)
+    residual, orthogonality = eigh_ratios(A, *eigh(A, precision="fast"))
+    assert residual.max() < 200
+    assert orthogonality.max() < 100
+
+
 def test_the_identity_is_exact(device):
     identity = torch.eye(10, device=device)
     values, vectors = eigh(3 * identity)
@@ -59,7 +90,10 @@ def test_the_identity_is_exact(device):
 
 
 def test_a_batch_over_the_workspace_cap_runs_in_slices(device, small):
-    A, request = symmetric_matrices(["gaussian"] * 3, 4, device=device), Request(True, 0, 4, True)
+    A, request = (
+        symmetric_matrices(["gaussian"] * 3, 4, dtype=small.dtype, device=device),
+        Request(True, 0, 4, True),
+    )
     sliced = solve(A, request, dataclasses.replace(small, workspace_cap=50000))
     torch.testing.assert_close(sliced, solve(A, request, small), rtol=0, atol=0)
 
@@ -79,24 +113,26 @@ def test_a_subset_back_transforms_only_its_own_vectors():
 
 
 @pytest.mark.parametrize("gpu", GPUS)
-@pytest.mark.parametrize(("batch", "n"), [(640, 512), (3, 4099), (5000, 33)])
+@pytest.mark.parametrize(("batch", "n"), [(640, 512), (3, 4099), (5000, 193)])
 def test_programs_that_wait_for_each_other_are_all_resident(gpu, batch, n):
     launches = [launch for launch in plan(gpu, batch, n).launches if launch.kernel is _chase]
-    assert 0 < max(launch.programs for launch in launches) <= resident_positions(GPUS[gpu])
+    assert 0 < max(launch.programs for launch in launches) <= Tuning(GPUS[gpu]).resident_positions
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("n", [1, 2, 3, 31, 32, 33, 176, 500, 512, 1025])
-def test_catalogue(device, n):
-    A = symmetric_matrices(KINDS, n, scales=SCALES, device=device)
+@DTYPES
+@pytest.mark.parametrize("n", [1, 2, 3, 17, 31, 32, 33, 64, 100, 128, 176, 193, 500, 512, 1025])
+def test_catalogue(device, dtype, n):
+    A = symmetric_matrices(KINDS, n, scales=SCALES, dtype=dtype, device=device)
     assert_eigh_accurate(A, *eigh(A))
     assert_eigvalsh_accurate(A, eigvalsh(A))
 
 
 @pytest.mark.gpu
+@DTYPES
 @pytest.mark.parametrize("kind", KINDS)
-def test_catalogue_at_4096(device, kind):
-    A = symmetric_matrices(kind, 4096, device=device)
+def test_catalogue_at_4096(device, dtype, kind):
+    A = symmetric_matrices(kind, 4096, dtype=dtype, device=device)
     assert_eigh_accurate(A, *eigh(A))
 
 
@@ -117,9 +153,12 @@ def test_offsets_past_2_to_the_31(device):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("batch", "n"), [(1, 5), (2, 203), (900, 45)])
-def test_every_kernel_under_the_sanitizer(device, batch, n):
-    A = symmetric_matrices(["gaussian"] * batch, n)
+@DTYPES
+@pytest.mark.parametrize(
+    ("batch", "n"), [(1, 5), (2, 203), (900, 45), (3, 101), (2, 131), (240, 195)]
+)
+def test_every_kernel_under_the_sanitizer(device, dtype, batch, n):
+    A = symmetric_matrices(["gaussian"] * batch, n, dtype=dtype)
     assert_eigh_accurate(A, *(x.cpu() for x in eigh(A.to(device))))
     assert_eigvalsh_accurate(A, eigvalsh(A.to(device)).cpu())
 
@@ -132,5 +171,12 @@ def test_compiles(gpu, batch, n, vectors):
 
 
 @pytest.mark.compiles
-def test_compiles_for_one_odd_matrix():
-    assert_compiles(plan("sm_90", 1, 251))
+@pytest.mark.parametrize(("n", "precision"), [(251, "full"), (177, "full"), (512, "fast")])
+def test_compiles_for_one_matrix(n, precision):
+    assert_compiles(plan("sm_90", 1, n, precision=precision))
+
+
+@pytest.mark.compiles
+@pytest.mark.parametrize(("gpu", "n"), [("sm_80", 256), ("sm_90", 256), ("sm_90", 32)])
+def test_compiles_in_float64(gpu, n):
+    assert_compiles(plan(gpu, 640, n, dtype=torch.float64))

@@ -3,6 +3,8 @@
 import triton
 import triton.language as tl
 
+_INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+
 
 @triton.jit
 def exponent_of(x: tl.tensor) -> tl.tensor:
@@ -31,6 +33,17 @@ def quotient(x: tl.tensor, y: tl.tensor) -> tl.tensor:
         return x / y
     else:
         return tl.div_rn(x, y)
+
+
+@triton.jit
+def reciprocal(x: tl.tensor) -> tl.tensor:
+    """1 / x within one unit. In float32 it is one instruction, and takes subnormal numbers as 0."""
+    if _INTERPRETED or x.dtype == tl.float64:
+        return 1 / x
+    else:
+        return tl.inline_asm_elementwise(
+            "rcp.approx.ftz.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1
+        )
 
 
 @triton.constexpr_function

@@ -67,3 +67,18 @@ def entry(x: gl.tensor, in_group: gl.tensor, lane: gl.tensor, AXIS: gl.constexpr
 @gluon.jit
 def reshape_to(x: gl.tensor, SHAPE: gl.constexpr, LAYOUT: gl.constexpr) -> gl.tensor:
     return gl.convert_layout(gl.reshape(x, SHAPE), LAYOUT)
+
+
+@gluon.jit
+def shift_left(x: gl.tensor, incoming: gl.tensor) -> gl.tuple:
+    """The first column of a matrix, and the other columns followed by `incoming`.
+
+    A row must lie within a thread, and then this only renames registers.
+    """
+    LAYOUT: gl.constexpr = x.type.layout
+    if x.shape[1] == 1:
+        return x, reshape_to(incoming, x.shape, LAYOUT)
+    else:
+        even, odd = gl.split(gl.reshape(x, (x.shape[0], x.shape[1] // 2, 2)))
+        first, even = shift_left(even, incoming)
+        return first, reshape_to(gl.join(odd, even), x.shape, LAYOUT)

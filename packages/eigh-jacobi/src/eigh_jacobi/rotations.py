@@ -86,15 +86,28 @@ def _for_rows(x: gl.tensor, row_pair: gl.tensor) -> gl.tensor:
     if x.shape[_ROWS] > 1:
         return gl.gather(x, row_pair, _COLUMNS)
     else:
-        LAYOUT: gl.constexpr = x.type.layout
-        return reshape_to(x, (x.shape[0], x.shape[_COLUMNS], 1, 1, 1), LAYOUT)
+        return _as_rows(x)
+
+
+@gluon.jit
+def _as_rows(x: gl.tensor) -> gl.tensor:
+    LAYOUT: gl.constexpr = x.type.layout
+    return reshape_to(x, (x.shape[0], x.shape[_COLUMNS], x.shape[_COLUMNS + 1], 1, 1), LAYOUT)
 
 
 @gluon.jit
 def _rotate_pairs(
-    a: gl.tensor, v: gl.tensor, lost: gl.tensor, blocks: gl.tensor, negligible: gl.tensor
+    a: gl.tensor,
+    v: gl.tensor,
+    lost: gl.tensor,
+    blocks: gl.tensor,
+    negligible: gl.tensor,
+    used: gl.tensor,
 ) -> gl.tuple:
-    """`blocks` are a's diagonal blocks, and `lost` is what rounding has taken from its diagonal."""
+    """`blocks` are a's diagonal blocks, and `lost` is what rounding has taken from its diagonal.
+
+    `used` marks the seats that hold no padding, if the compiler can follow that.
+    """
     row_pair, column_pair = _index(a, _ROWS), _index(a, _COLUMNS)
     top, left = _index(a, _ROWS + 1) == 0, _index(a, _COLUMNS + 1) == 0
     old = pick(blocks, top == left, _ROWS + 1)
@@ -104,12 +117,22 @@ def _rotate_pairs(
     # A large eigenvalue grows by hundreds of tiny steps, so they are added by Kahan's method.
     change = gl.where(sine == 0, 0.0, gl.where(left, -tangent, tangent) * coupling + lost)
     new = old + change
-    lost = gl.where(sine == 0, lost, change - (new - old))
+    new_lost = gl.where(sine == 0, lost, change - (new - old))
 
-    a = _rotate(a, sine, half_tangent, _COLUMNS)
-    a = _rotate(a, _for_rows(sine, row_pair), _for_rows(half_tangent, row_pair), _ROWS)
-    a = gl.where(row_pair == column_pair, gl.where(top == left, new, 0.0), a)
-    return a, _rotate(v, sine, half_tangent, _COLUMNS), lost
+    turned, new_v = (
+        _rotate(a, sine, half_tangent, _COLUMNS),
+        _rotate(v, sine, half_tangent, _COLUMNS),
+    )
+    if used is not None:
+        paired = (used & _partner(used, _COLUMNS)) != 0
+        turned = gl.where(paired, turned, a)
+    new_a = _rotate(turned, _for_rows(sine, row_pair), _for_rows(half_tangent, row_pair), _ROWS)
+    new_a = gl.where(row_pair == column_pair, gl.where(top == left, new, 0.0), new_a)
+    if used is not None:
+        new_a = gl.where(_as_rows(paired), new_a, turned)
+        new_a = gl.where((used & _as_rows(used)) != 0, new_a, 0.0)
+        new_v, new_lost = gl.where(paired, new_v, v), gl.where(paired, new_lost, lost)
+    return new_a, new_v, new_lost
 
 
 @gluon.jit
@@ -156,11 +179,14 @@ def _peak(x: gl.tensor) -> gl.tensor:
 
 
 @gluon.jit
-def diagonalise(square: gl.tensor, LANES: gl.constexpr, WARPS: gl.constexpr) -> gl.tuple:
+def diagonalise(
+    square: gl.tensor, LANES: gl.constexpr, WARPS: gl.constexpr, USED: gl.constexpr
+) -> gl.tuple:
     """Solves a (matrix, row, column) tile of finite symmetric matrices.
 
     Returns V'AV, V, and whether the former failed to become diagonal. The eigenvalues are not
     sorted; a row and column of zeros stays where it is. If V is unused, it is not computed.
+    Nor are the rows and columns from `USED` on, which must be zero.
     """
     OUTER: gl.constexpr = square.type.layout
     LAYOUT: gl.constexpr = _layout(LANES, WARPS)
@@ -179,16 +205,22 @@ def diagonalise(square: gl.tensor, LANES: gl.constexpr, WARPS: gl.constexpr) -> 
     sweeps = 0
     # Further sweeps leave a finished matrix's results as they are, so its neighbours do not matter.
     while (gl.max(gl.reshape(failed, [SHAPE[0]]), 0) > 0) & (sweeps < _MOST_SWEEPS):
+        seat = 2 * _index(a, _COLUMNS) + _index(a, _COLUMNS + 1)
+        used = (seat < USED).to(gl.int32) if USED < SIZE else None
         for _ in range(SIZE - 1):
             if not SHARED:
                 blocks = _diagonal_blocks(a, False)
-            a, v, lost = _rotate_pairs(a, v, lost, blocks, negligible)
+            a, v, lost = _rotate_pairs(a, v, lost, blocks, negligible, used)
+            if USED < SIZE:
+                used = _reseat(used, False)
             v, lost = _reseat(v, False), _reseat(lost, False)
             if SHARED:
                 a, blocks = _exchange(a, sources, LANES)
             else:
                 a = _reseat(a, True)
         failed = (_peak(gl.where(on_diagonal, 0.0, a)) > negligible).to(gl.int32)
+        if USED < SIZE:
+            v = gl.where(_as_rows(seat) < USED, v, 0.0)
         sweeps += 1
     a = reshape_to(a, square.shape, OUTER) * power_of_two(exponent, square.dtype)
     return a, reshape_to(v, square.shape, OUTER), reshape_to(failed, exponent.shape, OUTER) > 0

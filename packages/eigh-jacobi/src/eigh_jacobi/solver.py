@@ -54,6 +54,7 @@ def _solve(
     SHAPE: gl.constexpr,
     LANES: gl.constexpr,
     WARPS: gl.constexpr,
+    USED: gl.constexpr,
 ) -> None:
     LAYOUT: gl.constexpr = coalesced(SHAPE, 1, gl.num_warps())
     matrix = gl.program_id(0).to(gl.int64) * SHAPE[0] + indices(SHAPE, 0, LAYOUT)
@@ -62,7 +63,7 @@ def _solve(
     a = load(source, matrix, gl.maximum(row, column), gl.minimum(row, column), exists)
     bad = gl.where(gl.abs(a) < float("inf"), 0, 1)
     not_finite = gl.max(gl.max(bad, 1, keep_dims=True), 2, keep_dims=True) > 0
-    a, v, failed = diagonalise(gl.where(not_finite, 0.0, a), LANES, WARPS)
+    a, v, failed = diagonalise(gl.where(not_finite, 0.0, a), LANES, WARPS, USED)
 
     own, others = pick(a, row == column, 1), pick(a, row == column, 2)
     before = (others < own) | ((others == own) & (row < column))

@@ -15,6 +15,8 @@ class Tile(NamedTuple):
     row_lanes: int = 1
     row_warps: int = 1
     matrix_warps: int = 1
+    padding: int = 0
+    """Rows and columns that the kernel leaves out. Only a matrix within one thread can."""
 
     @property
     def matrices(self) -> int:
@@ -27,6 +29,7 @@ class Tile(NamedTuple):
             "SHAPE": (self.matrices, self.size, self.size),
             "LANES": (matrix_lanes, self.row_lanes, 1, self.column_lanes, 1),
             "WARPS": (self.matrix_warps, self.row_warps, 1, 1, 1),
+            "USED": self.size - self.padding,
             "num_warps": self.matrix_warps * self.row_warps,
         }
 
@@ -34,7 +37,7 @@ class Tile(NamedTuple):
 def choose_tile(hardware: Hardware, batch: int, n: int) -> Tile:
     size = max(1 << (n - 1).bit_length(), 2)
     if size <= 4:
-        return Tile(size, 1, matrix_warps=4)
+        return Tile(size, 1, matrix_warps=4, padding=int(n == 3))
     pairs = size // 2
     # A small batch waits on one matrix's rounds, so a matrix gets up to a warp for each scheduler.
     warps = min(pairs * pairs // 32, 4)

@@ -1,14 +1,16 @@
 """Dense to band: QR of each panel below the band, applied to the rest from both sides.
 
-With Q = I - V T V' and X = A V T, Q'AQ = A - (X - V T'V'X) V' - V X'. Both triangles are kept.
-The matrix's norm is below 1, so every operand here is small enough for the fixed-scale split.
+With Q = I - V T V' and X = A V T, Q'AQ = A - (X - V T'V'X) V' - V X'. The matrix's norm is below 1,
+so every operand here is small enough for the fixed-scale split.
+
+Memory bounds this stage, so only the lower triangle is kept, and the blocks of `BAND` just over the
+diagonal. Each strip's own square is then whole, although the strips move by `BAND` with each panel.
 """
 
-import torch
 import triton
 import triton.language as tl
 
-from eigh_twostage.tuning import BAND
+from eigh_twostage.tuning import BAND, Tuning
 from qr_householder.block_reflector import (
     BlockReflector,
     load_operand_rows,
@@ -21,17 +23,17 @@ from qr_householder.partial_sums import Chunks, condense, load_sum, locate
 from qr_householder.product import (
     allocate_operands,
     as_left,
+    bounded_operand,
     load_operand,
     product,
-    split_bounded,
     store_operand,
     value_of,
 )
-from qr_householder.tuning import Stream, Tuning
 from registry.launch import Matrices, Plan
 from registry.launch.device import follow_previous, store
 
 _STRIP = 64
+_BAND = tl.constexpr(BAND)
 
 
 def reduce_to_band(plan: Plan, a: Matrices, kept: list[BlockReflector], tuning: Tuning) -> None:
@@ -46,20 +48,25 @@ def reduce_to_band(plan: Plan, a: Matrices, kept: list[BlockReflector], tuning: 
                 block, offset = divmod(column, kept[0].v.columns)
                 reflector = kept[block].panel(offset)
             else:
-                reflector = BlockReflector.allocate(plan, a.batch, panel.rows, BAND)
+                reflector = BlockReflector.allocate(
+                    plan, a.batch, panel.rows, BAND, tuning.qr.operands
+                )
             tau = plan.allocate(a.data.dtype, a.batch, BAND, 1)
-            factor_panel(plan, panel, tau, reflector, tuning)
+            factor_panel(plan, panel, tau, reflector, tuning.qr)
             _apply_on_both_sides(plan, reflector, a.block(column + BAND, column + BAND), tuning)
 
 
 def _apply_on_both_sides(plan: Plan, q: BlockReflector, a: Matrices, tuning: Tuning) -> None:
-    # Three stages take 104 KB of shared memory, which sm_86 and its kin lack.
-    stages = 3 if plan.hardware.capability in (80, 90, 100) else 2
-    stream = Stream(64, 4, stages, 3 * plan.hardware.multiprocessors, 128, tuning.longest_chunk)
-    partials, terms, strips, _, parameters = project(plan, q.v, a, _STRIP, stream)
-    x = allocate_operands(plan, a.batch, a.rows, BAND)
-    overlaps = plan.allocate(torch.float32, a.batch * strips, BAND, BAND)
-    plan.launch(_form_x, overlaps.batch, a, *q, partials, terms, x, overlaps, strips, **parameters)
+    stream = tuning.band
+    mirror = a.transposed()
+    partials, terms, strips, _, parameters = project(
+        plan, q.v, a, _STRIP, stream, tuning.fast, mirror
+    )
+    parameters["FAST"] = tuning.fast
+    x = allocate_operands(plan, a.batch, a.rows, BAND, tuning.qr.operands)
+    overlaps = plan.allocate(a.data.dtype, a.batch * strips, BAND, BAND)
+    arguments = a, mirror, *q, partials, terms, x, overlaps, strips
+    plan.launch(_form_x, overlaps.batch, *arguments, **parameters)
     overlaps = condense(plan, overlaps, a.batch)
     chunks = Chunks.of(a.rows, a.batch * strips, stream)
     plan.launch(
@@ -73,6 +80,7 @@ def _apply_on_both_sides(plan: Plan, q: BlockReflector, a: Matrices, tuning: Tun
 @triton.jit
 def _form_x(
     a: Matrices,
+    mirror: Matrices,
     v: Matrices,
     t: Matrices,
     partials: Matrices,
@@ -84,16 +92,16 @@ def _form_x(
     WIDTH: tl.constexpr,
     ROWS: tl.constexpr,
     STAGES: tl.constexpr,
+    FAST: tl.constexpr,
     CHAINED: tl.constexpr,
 ) -> None:
     """A strip of X, and its share of X'V."""
     follow_previous(CHAINED)
-    matrix = tl.program_id(0) // strips
-    own = tl.program_id(0) % strips * STRIP + tl.arange(0, STRIP)[:, None]
-    across = tl.arange(0, WIDTH)
-    strip = load_weights(a, v, t, partials, terms, matrix, own, WIDTH, ROWS)
-    store_operand(x, matrix, own, across[None, :], strip)
-    left = as_left(split_bounded(tl.trans(strip)))
+    matrix, strip = tl.program_id(0) // strips, tl.program_id(0) % strips
+    own, across = strip * STRIP + tl.arange(0, STRIP)[:, None], tl.arange(0, WIDTH)
+    own_x = load_weights(a, mirror, v, t, partials, terms, matrix, strip, STRIP, WIDTH, ROWS, FAST)
+    store_operand(x, matrix, own, across[None, :], own_x)
+    left = as_left(bounded_operand(tl.trans(own_x), v))
     overlap = product(left, load_operand(v, matrix, own, across[None, :]))
     store(overlaps, tl.program_id(0), across[:, None], across[None, :], overlap)
 
@@ -113,20 +121,26 @@ def _subtract(
     WIDTH: tl.constexpr,
     ROWS: tl.constexpr,
     STAGES: tl.constexpr,
+    FAST: tl.constexpr,
     CHAINED: tl.constexpr,
 ) -> None:
     follow_previous(CHAINED)
     matrix, _, strip, first, last = locate(strips, chunks, chunk_tiles, a.rows, ROWS)
+    if last * ROWS <= strip * STRIP:
+        return
     own = strip * STRIP + tl.arange(0, STRIP)[:, None]
     down, across = tl.arange(0, WIDTH)[:, None], tl.arange(0, WIDTH)[None, :]
     # T'V'X is symmetric, so it is also X'V T.
     overlap = load_sum(overlaps, matrix, terms, down, across, 8)
-    middle = product(as_left(split_bounded(overlap)), load_operand(t, matrix, down, across))
+    middle = product(as_left(bounded_operand(overlap, v)), load_operand(t, matrix, down, across))
     own_v = as_left(load_operand(v, matrix, own, across))
     own_x = value_of(load_operand(x, matrix, own, across))
-    own_w = as_left(split_bounded(own_x - product(own_v, split_bounded(middle))))
+    own_w = as_left(bounded_operand(own_x - product(own_v, bounded_operand(middle, v)), v))
     row = tl.arange(0, ROWS)[None, :]
-    for top in tl.range(first * ROWS, last * ROWS, ROWS, num_stages=STAGES):
-        change = product(own_w, load_operand_rows(v, matrix, top, row, down))
-        change += product(own_v, load_operand_rows(x, matrix, top, row, down))
+    raised = tl.minimum(strip, 1) * _BAND
+    start = tl.maximum(first, strip * (STRIP // ROWS)) * ROWS - raised
+    end = tl.where(last * ROWS < a.rows, last * ROWS - raised, a.rows)
+    for top in tl.range(start, end, ROWS, num_stages=STAGES):
+        change = product(own_w, load_operand_rows(v, matrix, top, row, down), FAST)
+        change += product(own_v, load_operand_rows(x, matrix, top, row, down), FAST)
         store(a, matrix, top + row, own, load_rows(a, matrix, top, row, own) - change)

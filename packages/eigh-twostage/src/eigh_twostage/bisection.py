@@ -13,7 +13,7 @@ from triton.experimental.gluon import language as gl
 
 from eigh_twostage.normalise import restore
 from eigh_twostage.tuning import Tuning
-from registry.floats import epsilon
+from registry.floats import epsilon, reciprocal
 from registry.launch import Matrices, Plan
 from registry.launch.device import follow_previous, load, store
 from registry.registers import indices, pick
@@ -58,20 +58,23 @@ def _norm_bound(tridiagonal: Matrices, matrix: gl.tensor) -> gl.tensor:
 def _count_below(
     tridiagonal: Matrices, matrix: gl.tensor, x: gl.tensor, step: gl.tensor
 ) -> gl.tensor:
-    # Entries are below 1, so dividing by this cannot overflow; it moves a pivot far less than eps.
+    # A zero pivot makes the next one infinite, which counts correctly unless a coupling is zero.
     TINY: gl.constexpr = epsilon(x.dtype) ** 4
+    BITS: gl.constexpr = x.dtype.primitive_bitwidth
     count = gl.zeros_like(x).to(gl.int32)
-    carried = gl.zeros_like(x)
+    inverse, previous = gl.zeros_like(x), gl.sum(gl.zeros_like(step), 2, keep_dims=True).to(x.dtype)
     for start in range(0, tridiagonal.rows, step.numel):
         row = start + step
         # Past the end, an entry above every eigenvalue.
         diagonal = gl.where(row < tridiagonal.rows, load(tridiagonal, matrix, row, 0), 8.0)
         coupling = load(tridiagonal, matrix, row, 1)
+        squared = gl.fma(coupling, coupling, gl.zeros_like(coupling) + TINY)
         for current in gl.static_range(step.numel):
-            pivot = (pick(diagonal, step == current, 2) - x) - carried
-            pivot = gl.where(gl.abs(pivot) < TINY, -TINY, pivot)
-            count += (pivot < 0).to(gl.int32)
-            carried = pick(coupling * coupling, step == current, 2) / pivot
+            pivot = gl.fma(-previous, inverse, pick(diagonal, step == current, 2) - x)
+            count -= (pivot.to(gl.int64 if BITS == 64 else gl.int32, bitcast=True) >> BITS - 1).to(
+                gl.int32
+            )
+            previous, inverse = pick(squared, step == current, 2), reciprocal(pivot)
     return count
 
 

@@ -17,7 +17,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from eigh_twostage.mailbox import allocate_mailboxes, receive, send
-from eigh_twostage.tuning import BAND, CHASE_REGISTERS, Tuning, resident_positions
+from eigh_twostage.tuning import BAND, Tuning
 from qr_householder.reflector import reflect
 from registry.launch import Matrices, Plan
 from registry.launch.device import address, load, store
@@ -27,10 +27,9 @@ _BAND = gl.constexpr(BAND)
 _ROWS = gl.constexpr(0)
 _COLUMNS = gl.constexpr(2)
 
-# A position's mailbox: the reflector sent to it, and its own first column and that column's top.
-_REFLECTOR = gl.constexpr(0)
-_COLUMN = gl.constexpr(BAND)
-_TOP = gl.constexpr(2 * BAND)
+# A position's mailbox has three vectors: the reflector from the previous position, and from the
+# next one its first column below the top, and that top.
+_REFLECTOR, _COLUMN, _TOP = map(gl.constexpr, range(3))
 
 
 def chase(
@@ -39,12 +38,12 @@ def chase(
     """Writes the diagonal and subdiagonal as the two columns of `tridiagonal`. It ruins `band`."""
     batch, n = band.batch, tridiagonal.rows
     with plan.scope():
-        mail = allocate_mailboxes(plan, batch, 3 * BAND, triton.cdiv(n, BAND))
+        mail = allocate_mailboxes(plan, tuning.dtype, batch, 3 * BAND, triton.cdiv(n, BAND))
         # Sweep -1 only sends the first columns.
         for first, last in itertools.pairwise([-1, *tuning.chase_breaks(batch, n), n]):
             positions = triton.cdiv(n - max(first, 0), BAND)
             # Programs wait for each other, so a launch must be resident all at once.
-            launches = triton.cdiv(batch, resident_positions(plan.hardware) // positions)
+            launches = triton.cdiv(batch, tuning.resident_positions // positions)
             at_once = triton.cdiv(batch, launches)
             for start in range(0, batch, at_once):
                 views = [x and x.part(start, at_once) for x in (band, mail, tridiagonal, log)]
@@ -53,7 +52,7 @@ def chase(
                     min(at_once, batch - start) * positions,
                     *(*views, positions, first, last),
                     num_warps=1,
-                    maxnreg=CHASE_REGISTERS,
+                    maxnreg=tuning.chase_registers,
                     launch_cooperative_grid=True,
                 )
 
@@ -136,20 +135,40 @@ def _reflect_both_sides(d: gl.tensor, v_down: gl.tensor, v_across: gl.tensor) ->
 
 
 @gluon.jit
-def _send_first_column(box: gl.tensor, d: gl.tensor, beta: gl.tensor, tag: gl.tensor) -> None:
-    """Below its top, the column is the rest of D's, then beta; B's is zero from there on."""
+def _below_top(column: gl.tensor, last: gl.tensor) -> gl.tensor:
     lane = gl.arange(0, _BAND, _line_layout())
-    column = _as_line(_first(d, _ROWS))
-    beta = reshape_to(beta, (1,), _line_layout())
-    send(box + _COLUMN + (lane + _BAND - 1) % _BAND, gl.where(lane == 0, beta, column), tag)
-    send(box + _TOP + lane, column, tag)
+    return gl.where(lane == _BAND - 1, last, gl.gather(column, (lane + 1) % _BAND, 0))
 
 
 @gluon.jit
-def _receive_column(box: gl.tensor, tag: gl.tensor) -> gl.tuple:
-    """The column below its top, and the top in every lane."""
+def _send_column(
+    box: gl.tensor, column: gl.tensor, beta: gl.tensor, tag: gl.tensor, wanted: gl.tensor
+) -> None:
+    """The band's column is D's, then beta; B's is zero from there on."""
     lane = gl.arange(0, _BAND, _line_layout())
-    return receive(box + _COLUMN + lane, box + _TOP + 0 * lane, tag)
+    below_top = _COLUMN * _BAND + (lane + _BAND - 1) % _BAND
+    send(box, below_top, gl.where(lane == 0, beta, column), tag, wanted)
+    send(box, _TOP * _BAND + lane, column, tag, wanted)
+
+
+@gluon.jit
+def _receive_all(
+    box: gl.tensor,
+    has_previous: gl.tensor,
+    has_next: gl.tensor,
+    tag: gl.tensor,
+    DTYPE: gl.constexpr,
+) -> gl.tuple:
+    """Both neighbours finish at about the same time, so one trip to memory serves for both."""
+    LAYOUT: gl.constexpr = gl.BlockedLayout([1, 1], [32, 1], [1, 1], [1, 0])
+    lane, vector = indices((_BAND, 4), 0, LAYOUT), indices((_BAND, 4), 1, LAYOUT)
+    wanted = gl.where(vector == _REFLECTOR, has_previous, has_next & (vector <= _TOP))
+    mail = receive(box, vector * _BAND + gl.where(vector == _TOP, 0, lane), wanted, tag, DTYPE)
+    return (
+        _as_line(pick(mail, vector == _REFLECTOR, 1)),
+        _as_line(pick(mail, vector == _COLUMN, 1)),
+        _as_line(pick(mail, vector == _TOP, 1)),
+    )
 
 
 @gluon.jit
@@ -168,43 +187,48 @@ def _chase(
     column = _index(2) * (_BAND // 8) + _index(3)
     lane = gl.arange(0, _BAND, _line_layout())
     home = position * _BAND
-    box, next_box = address(mail, matrix, 0, position), address(mail, matrix, 0, position + 1)
+    box = address(mail, matrix, 0, position)
+    previous_box, next_box = box - mail.column_stride, box + mail.column_stride
     sweeps = tridiagonal.rows - home  # After these, the position has left the matrix.
 
     d = load(band, matrix, home + row, home + column)
     b = load(band, matrix, home + _BAND + row, home + column)
+    leaving = _as_line(_first(d, _ROWS))
+    beta = load(band, matrix, home + _BAND + 0 * lane, home)
     if first < 0:
         b = gl.where(row <= column, b, 0.0)  # The first stage left its reflectors there.
-        _send_first_column(box, d, _first(_first(b, _COLUMNS), _ROWS), 1)
+        _send_column(previous_box, leaving, beta, 1, position > 0)
     for sweep in range(gl.maximum(first, 0), gl.minimum(last, sweeps)):
         tag, has_next = sweep + 1, sweep + _BAND < sweeps
+        # All that needs no message comes before the wait.
+        own = gl.zeros_like(leaving)
+        if position == 0:
+            own_down, subdiagonal = _make_reflector(_along(_below_top(leaving, beta), _ROWS), row)
+            finished = gl.where(lane == 0, leaving, reshape_to(subdiagonal, (1,), _line_layout()))
+            store(tridiagonal, matrix, sweep, lane, finished)
+            own = _as_line(own_down)
         edge = _first(b, _ROWS)
         d, b = _slide(d, edge, _ROWS), _slide(b, 0.0, _ROWS)
-        edge = gl.gather(_as_line(edge), (lane + 1) % _BAND, 0)
-        incoming, corner = gl.zeros_like(edge), gl.zeros_like(edge)
-        if has_next:
-            incoming, corner = _receive_column(next_box, tag)
-        b = _slide(b, _along(incoming, _ROWS), _COLUMNS)
-        d = _slide(d, _along(gl.where(lane == _BAND - 1, corner, edge), _ROWS), _COLUMNS)
+        d, b = _slide(d, 0.0, _COLUMNS), _slide(b, 0.0, _COLUMNS)
+        edge = _below_top(_as_line(edge), 0.0)
 
-        if position == 0:
-            leaving, top = _receive_column(box, tag)
-            own, subdiagonal = _make_reflector(_along(leaving, _ROWS), row)
-            finished = gl.where(lane == 0, top, reshape_to(subdiagonal, (1,), _line_layout()))
-            store(tridiagonal, matrix, sweep, lane, finished)
-            v = _as_line(own)
-        else:
-            v = receive(box + _REFLECTOR + lane, box + _REFLECTOR + lane, tag)[0]
+        v, incoming, corner = _receive_all(box, position > 0, has_next, tag, d.dtype)
+        v = gl.where(position == 0, own, v)
         v_down, v_across = _along(v, _ROWS), _along(v, _COLUMNS)
+        is_last = (_index(2) == 7) & (_index(3) == _BAND // 8 - 1)
+        b = gl.where(is_last, _along(incoming, _ROWS), b)
         b -= _sum(b * v_across, _COLUMNS) * v_across
-        onward, beta = _make_reflector(_first(b, _COLUMNS), row)
-        if has_next:
-            send(next_box + _REFLECTOR + lane, _as_line(onward), tag)
+        onward, new_beta = _make_reflector(_first(b, _COLUMNS), row)
+        d = gl.where(is_last, _along(gl.where(lane == _BAND - 1, corner, edge), _ROWS), d)
         d = _reflect_both_sides(d, v_down, v_across)
-        _send_first_column(box, d, beta, tag + 1)
+        leaving = _as_line(_first(d, _ROWS))
+        beta = gl.zeros_like(leaving) + reshape_to(new_beta, (1,), _line_layout())
+        send(next_box, _REFLECTOR * _BAND + lane, _as_line(onward), tag, has_next)
+        _send_column(previous_box, leaving, beta, tag + 1, position > 0)
         b -= onward * _sum(b * onward, _ROWS)
         if log is not None:
             store(log, matrix, home + lane, sweep, v)
     if last < sweeps:
         store(band, matrix, home + row, home + column, d)
+        b = gl.where(row + column == 0, _along(beta, _ROWS), b)
         store(band, matrix, home + _BAND + row, home + column, b)

@@ -1,7 +1,8 @@
 """Messages between programs of one launch, through global memory.
 
-Each 64-bit word holds a float32 and a tag that says which message it belongs to. A word arrives
-whole, so the reader needs no fence or flag: it reads until it sees the tag that it expects.
+Each 64-bit word holds 32 bits of a number and a tag that says which message it belongs to. A word
+arrives whole, so the reader needs no fence or flag: it reads until it sees the tag that it expects.
+A float64 takes two words.
 """
 
 import torch
@@ -14,8 +15,11 @@ from registry.launch.device import follow_previous
 _WORDS_PER_PROGRAM = 1024
 
 
-def allocate_mailboxes(plan: Plan, batch: int, words: int, boxes: int) -> Matrices:
-    """For each matrix, `boxes` columns of `words`. They are empty; tags must not be 0."""
+def allocate_mailboxes(
+    plan: Plan, dtype: torch.dtype, batch: int, numbers: int, boxes: int
+) -> Matrices:
+    """For each matrix, `boxes` columns for that many `numbers`. They are empty; tags start at 1."""
+    words = numbers * dtype.itemsize // 4
     mailboxes, size = plan.allocate(torch.int64, batch, words, boxes), batch * words * boxes
     programs = triton.cdiv(size, _WORDS_PER_PROGRAM)
     plan.launch(_clear, programs, mailboxes.data, size, WORDS=_WORDS_PER_PROGRAM)
@@ -30,20 +34,31 @@ def _clear(words: tl.tensor, size: tl.tensor, WORDS: tl.constexpr, CHAINED: tl.c
 
 
 @triton.jit
-def send(words: tl.tensor, values: tl.tensor, tag: tl.tensor) -> None:
-    bits = values.to(tl.uint32, bitcast=True).to(tl.int64)
-    tl.atomic_xchg(words, (tl.cast(tag, tl.int64) << 32) | bits, sem="relaxed")
+def send(
+    box: tl.tensor, place: tl.tensor, values: tl.tensor, tag: tl.tensor, wanted: tl.tensor
+) -> None:
+    WORDS: tl.constexpr = values.dtype.primitive_bitwidth // 32
+    bits = values.to(tl.int64 if WORDS == 2 else tl.int32, bitcast=True).to(tl.int64)
+    for word in tl.static_range(WORDS):
+        tagged = tl.cast(tag, tl.int64) << 32 | (bits >> 32 * word) & 0xFFFFFFFF
+        tl.atomic_xchg(box + place * WORDS + word, tagged, wanted & (place >= 0), sem="relaxed")
 
 
 @triton.jit
-def receive(first_words: tl.tensor, second_words: tl.tensor, tag: tl.tensor) -> tl.tuple:
-    """Waits for two vectors at once."""
-    first, second = tl.load(first_words, volatile=True), tl.load(second_words, volatile=True)
-    while tl.min(tl.minimum((first >> 32).to(tl.int32), (second >> 32).to(tl.int32)), 0) < tag:
-        first, second = tl.load(first_words, volatile=True), tl.load(second_words, volatile=True)
-    return _value(first), _value(second)
-
-
-@triton.jit
-def _value(word: tl.tensor) -> tl.tensor:
-    return word.to(tl.int32).to(tl.float32, bitcast=True)
+def receive(
+    box: tl.tensor, place: tl.tensor, wanted: tl.tensor, tag: tl.tensor, DTYPE: tl.constexpr
+) -> tl.tensor:
+    """Waits until all the wanted places of a matrix have arrived. The others read as zero."""
+    WORDS: tl.constexpr = DTYPE.primitive_bitwidth // 32
+    words, blank = box + place * WORDS, tl.cast(tag, tl.int64) << 32
+    low = place.to(tl.int64)
+    high, oldest = low, 0
+    while oldest < tag:
+        low = tl.load(words, wanted, blank, volatile=True)
+        high = tl.load(words + 1, wanted, blank, volatile=True) if WORDS == 2 else low
+        tags = tl.minimum((low >> 32).to(tl.int32), (high >> 32).to(tl.int32))
+        oldest = tl.min(tl.min(tags, 1), 0)
+    if WORDS == 2:
+        return (high << 32 | low & 0xFFFFFFFF).to(DTYPE, bitcast=True)
+    else:
+        return low.to(tl.int32).to(DTYPE, bitcast=True)

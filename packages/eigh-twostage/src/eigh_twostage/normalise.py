@@ -16,53 +16,84 @@ from registry.ops.eigh import NOT_FINITE
 
 _NOT_FINITE = tl.constexpr(NOT_FINITE)
 _STRIP = 32
-_TILE = 64
+
+SCALING_ROWS = 3
+"""An eigenvalue w of the copy stands for (w scale + shift) unit."""
 
 
 def normalise(plan: Plan, source: Matrices, a: Matrices, scaling: Matrices, info: Matrices) -> None:
     """Fills `a`, which may be larger, from the lower triangle of `source`.
 
-    `scaling` gets (scale, shift) in float64, for `restore`.
+    `scaling` gets (scale, shift, unit) in float64, for `restore`.
     """
-    strips = triton.cdiv(source.columns, _STRIP)
+    strips, tile = triton.cdiv(source.columns, _STRIP), 64 if a.rows > 32 else 32
     with plan.scope():
-        sums = plan.allocate(torch.float64, source.batch, 2, strips)
-        plan.launch(_measure, source.batch * strips, source, sums, STRIP=_STRIP, ROWS=128)
-        tiles = triton.cdiv(a.rows, _TILE) ** 2
-        plan.launch(_write, source.batch * tiles, source, sums, a, scaling, info, TILE=_TILE)
+        sums = plan.allocate(torch.float64, source.batch, 3, strips)
+        small = {"num_warps": 1} if a.rows <= 64 else {}
+        rows = 32 if small else 128
+        plan.launch(_measure, source.batch * strips, source, sums, _STRIP, rows, **small)
+        tiles = triton.cdiv(a.rows, tile) ** 2
+        arguments = source, sums, a, scaling, info, tile
+        plan.launch(_write, source.batch * tiles, *arguments, num_warps=tile**2 // 1024)
 
 
 @triton.jit
 def restore(values: tl.tensor, scaling: Matrices, info: Matrices, matrix: tl.tensor) -> tl.tensor:
     """The original matrix's eigenvalues, or NaN if it failed."""
     restored = values.to(tl.float64) * load(scaling, matrix, 0, 0) + load(scaling, matrix, 1, 0)
+    restored *= load(scaling, matrix, 2, 0)
     return tl.where(load(info, matrix, 0, 0) == 0, restored.to(values.dtype), float("nan"))
+
+
+@triton.jit
+def _load_below(
+    source: Matrices, matrix: tl.tensor, top: tl.tensor, own: tl.tensor, ROWS: tl.constexpr
+) -> tl.tensor:
+    # As a mask on the load, the triangle would rule out vectors.
+    row = top + tl.arange(0, ROWS)[:, None]
+    return tl.where(row > own[None, :], load(source, matrix, row, own[None, :]), 0.0).to(tl.float64)
 
 
 @triton.jit
 def _measure(
     source: Matrices, sums: Matrices, STRIP: tl.constexpr, ROWS: tl.constexpr, CHAINED: tl.constexpr
 ) -> None:
-    """One strip's share of the squared Frobenius norm and of the trace."""
+    """One strip's share of the squared Frobenius norm and of the trace, and their unit."""
     follow_previous(CHAINED)
     matrix, strip = tl.program_id(0) // sums.columns, tl.program_id(0) % sums.columns
     own = strip * STRIP + tl.arange(0, STRIP)
+    diagonal = load(source, matrix, own, own).to(tl.float64)
+    exponent = tl.zeros_like(strip)
+    if source.data.dtype.element_ty == tl.float64:  # Squares of float32 are always in range.
+        peak = tl.abs(diagonal)
+        for top in range(strip * STRIP, source.rows, ROWS):
+            peak = tl.maximum(peak, tl.max(tl.abs(_load_below(source, matrix, top, own, ROWS)), 0))
+        exponent = exponent_of(tl.max(peak))
+    to_unit = power_of_two(-exponent, tl.float64)
     squares = tl.zeros((ROWS, STRIP), tl.float64)
     for top in range(strip * STRIP, source.rows, ROWS):
-        row = top + tl.arange(0, ROWS)[:, None]
-        below = load(source, matrix, row, own[None, :], row > own[None, :]).to(tl.float64)
+        below = _load_below(source, matrix, top, own, ROWS) * to_unit
         squares += below * below
-    diagonal = load(source, matrix, own, own).to(tl.float64)
+    diagonal *= to_unit
     store(sums, matrix, 0, strip, 2 * tl.sum(squares) + tl.sum(diagonal * diagonal))
     store(sums, matrix, 1, strip, tl.sum(diagonal))
+    store(sums, matrix, 2, strip, power_of_two(exponent, tl.float64))
 
 
 @triton.jit
-def _total(sums: Matrices, matrix: tl.tensor, row: tl.constexpr) -> tl.tensor:
-    total = tl.zeros((128,), tl.float64)
-    for first in range(0, sums.columns, 128):
-        total += load(sums, matrix, row, first + tl.arange(0, 128))
-    return tl.sum(total)
+def _totals(sums: Matrices, matrix: tl.tensor) -> tl.tuple:
+    """The squared norm and the trace in the largest of the strips' units, and its exponent."""
+    strip = tl.arange(0, 32)
+    units = tl.zeros((32,), tl.float64)
+    for first in range(0, sums.columns, 32):
+        units = tl.maximum(units, load(sums, matrix, 2, first + strip))
+    exponent = exponent_of(tl.max(units))
+    squared, trace = tl.zeros_like(units), tl.zeros_like(units)
+    for first in range(0, sums.columns, 32):
+        unit = load(sums, matrix, 2, first + strip) * power_of_two(-exponent, tl.float64)
+        squared += load(sums, matrix, 0, first + strip) * unit * unit
+        trace += load(sums, matrix, 1, first + strip) * unit
+    return tl.sum(squared), tl.sum(trace), exponent
 
 
 @triton.jit
@@ -75,26 +106,35 @@ def _write(
     TILE: tl.constexpr,
     CHAINED: tl.constexpr,
 ) -> None:
+    """A tile of the lower triangle, and its mirror image."""
     follow_previous(CHAINED)
     across = tl.cdiv(a.rows, TILE)
     matrix, tile = tl.program_id(0) // (across * across), tl.program_id(0) % (across * across)
-    squared, trace = _total(sums, matrix, 0), _total(sums, matrix, 1)
+    top, left = tile % across * TILE, tile // across * TILE
+    if top < left:
+        return
+    row, column = top + tl.arange(0, TILE)[:, None], left + tl.arange(0, TILE)[None, :]
+    entries = load(source, matrix, row, column)
+    squared, trace, unit_exponent = _totals(sums, matrix)
     finite = squared < float("inf")
     mean = trace / source.rows
     shift = tl.where(mean * trace > squared / 2, mean, 0.0)
     # The last term covers the rounding of the subtraction.
     exponent = exponent_of(tl.sqrt(squared - shift * trace + squared * 2.0**-40)) + 1
     if tile == 0:
-        store(
-            scaling, matrix, 0, 0, tl.where(squared == 0, 0.0, power_of_two(exponent, tl.float64))
-        )
+        scale = tl.where(squared == 0, 0.0, power_of_two(exponent, tl.float64))
+        store(scaling, matrix, 0, 0, scale)
         store(scaling, matrix, 1, 0, shift)
+        store(scaling, matrix, 2, 0, power_of_two(unit_exponent, tl.float64))
         store(info, matrix, 0, 0, tl.where(finite, 0, _NOT_FINITE))
 
-    row = tile % across * TILE + tl.arange(0, TILE)[:, None]
-    column = tile // across * TILE + tl.arange(0, TILE)[None, :]
-    entries = load(source, matrix, row, column, row >= column)
-    entries += load(source, matrix, column, row, row < column)
-    shifted = entries.to(tl.float64) - tl.where((row == column) & (row < source.rows), shift, 0.0)
-    scaled = (shifted * power_of_two(-exponent, tl.float64)).to(entries.dtype)
-    store(a, matrix, row, column, tl.where(finite, scaled, 0.0))
+    shifted = entries.to(tl.float64) * power_of_two(-unit_exponent, tl.float64)
+    shifted -= tl.where((row == column) & (row < source.rows), shift, 0.0)
+    scaled = tl.where(
+        finite, (shifted * power_of_two(-exponent, tl.float64)).to(entries.dtype), 0.0
+    )
+    if top == left:
+        scaled = tl.where(row >= column, scaled, tl.trans(scaled))
+    else:
+        store(a, matrix, column, row, scaled)
+    store(a, matrix, row, column, scaled)

@@ -1,26 +1,35 @@
 """What this package offers the registry, and when."""
 
-import torch
+import math
 
-from eigh_twostage.tuning import BAND, resident_positions
+from eigh_jacobi.tuning import LARGEST
+from eigh_twostage.tuning import BAND, Tuning
+from qr_householder.plugin import needs_products
 from registry import Implementation, Problem, hookimpl
-from registry.conditions import needs_triton, slow_when_interpreted
+from registry.conditions import slow_when_interpreted
 from registry.ops.eigh import offer_solver
 from registry.records import lazily
 
 
 def _can_run(problem: Problem) -> str | None:
-    if problem.dtype != torch.float32:
-        return "supports only float32"
-    if reason := needs_triton(problem):
+    if reason := needs_products(problem):
         return reason
-    largest = BAND * resident_positions(problem.hardware)
+    largest = BAND * Tuning(problem.hardware, problem.dtype).resident_positions
     if problem.shape[-1] > largest:
         return f"holds the band in registers, so on this GPU n must be at most {largest}"
     return None
 
 
+def _should_run(problem: Problem) -> str | None:
+    *batch, _, n = problem.shape
+    if n <= LARGEST // 2 or (
+        n <= LARGEST and math.prod(batch) < 8 * problem.hardware.multiprocessors
+    ):
+        return "eigh-jacobi needs one launch, which is faster for so little work"
+    return slow_when_interpreted(problem)
+
+
 @hookimpl
 def kernel_implementations() -> list[Implementation]:
     load = lazily("eigh_twostage.solver", "solve")
-    return offer_solver("eigh-twostage", load, _can_run, slow_when_interpreted, priority=1)
+    return offer_solver("eigh-twostage", load, _can_run, _should_run, priority=3)

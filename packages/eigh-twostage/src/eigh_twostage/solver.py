@@ -1,17 +1,18 @@
-"""The pipeline: dense to band to tridiagonal, its eigenpairs, and the way back."""
+"""The pipeline: dense to tridiagonal, its eigenpairs, and the way back."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 import triton
 
-from eigh_twostage.back_transform import undo_band_reduction, undo_chase
+from eigh_twostage import back_transform
 from eigh_twostage.band_reduction import reduce_to_band
 from eigh_twostage.bisection import bisect
 from eigh_twostage.bulge_chase import chase
+from eigh_twostage.direct import tridiagonalise, undo_tridiagonalisation
 from eigh_twostage.divide_conquer import divide_and_conquer
-from eigh_twostage.normalise import normalise
+from eigh_twostage.normalise import SCALING_ROWS, normalise
 from eigh_twostage.tuning import BAND, Tuning
 from qr_householder.reflector_blocks import allocate_blocks
 from registry import Hardware
@@ -35,37 +36,86 @@ def batched_eigh(
     finished: Callable[[str, Plan], object] = lambda stage, plan: None,
 ) -> Recipe:
     """`finished` hears of each stage as it is planned, so that a benchmark can time them apart."""
-    chosen = tuning or Tuning(hardware)
-    qr = chosen.qr
     n = shape[-1]
-    # Rows and columns of zeros stay zero in every stage.
-    padded = BAND * triton.cdiv(n, BAND)
+    chosen = tuning or Tuning.of(hardware, dtype, request.precision, n)
 
     def steps(plan: Plan, A: Matrices, values: Matrices, vectors: Matrices, info: Matrices) -> None:
-        scaling = plan.allocate(torch.float64, A.batch, 2, 1)
+        scaling = plan.allocate(torch.float64, A.batch, SCALING_ROWS, 1)
         tridiagonal = plan.allocate(dtype, A.batch, n, 2)
-        reflectors, log = [], None
-        if request.vectors:
-            reflectors = allocate_blocks(plan, A.batch, padded - BAND, padded - BAND, qr)
-            log = plan.allocate(dtype, A.batch, padded, n)
-        with plan.scope():
-            work = plan.allocate(dtype, A.batch, padded, padded)
-            normalise(plan, A if request.lower else A.transposed(), work, scaling, info)
+
+        def normalised(size: int) -> Matrices:
+            a = plan.allocate(dtype, A.batch, size, size)
+            normalise(plan, A if request.lower else A.transposed(), a, scaling, info)
             finished("normalise", plan)
-            reduce_to_band(plan, work, reflectors, qr)
-            finished("dense to band", plan)
-            chase(plan, work, tridiagonal, log, chosen)
-            finished("bulge chase", plan)
-        if log is None:
-            bisect(plan, tridiagonal, scaling, info, values, request.first, chosen)
-            finished("bisection", plan)
-            return
-        divide_and_conquer(plan, tridiagonal, scaling, info, values, vectors, request.first, chosen)
-        finished("divide and conquer", plan)
-        undo_chase(plan, log, vectors)
-        finished("back through the chase", plan)
-        undo_band_reduction(plan, reflectors, vectors, qr)
-        finished("back through the band", plan)
+            return a
+
+        def solve_tridiagonal() -> None:
+            problem = plan, tridiagonal, scaling, info, values
+            if request.vectors:
+                divide_and_conquer(*problem, vectors, request.first, chosen)
+            else:
+                bisect(*problem, request.first, chosen)
+
+        route = _in_one_stage if chosen.is_direct(n) else _in_two_stages
+        wanted = vectors if request.vectors else None
+        for stage in route(plan, normalised, tridiagonal, solve_tridiagonal, wanted, chosen):
+            finished(stage, plan)
 
     limit = chosen.workspace_limit(math.prod(shape) * dtype.itemsize)
     return Recipe(request.results(n, dtype), steps, limit)
+
+
+def _in_one_stage(
+    plan: Plan,
+    normalised: Callable[[int], Matrices],
+    tridiagonal: Matrices,
+    solve_tridiagonal: Callable[[], None],
+    vectors: Matrices | None,
+    tuning: Tuning,
+) -> Iterator[str]:
+    """Plans the stages, and yields the name of each."""
+    a = normalised(tridiagonal.rows)
+    tau = plan.allocate(tuning.dtype, a.batch, a.rows, 1)
+    tridiagonalise(plan, a, tridiagonal, vectors and tau, tuning)
+    yield "dense to tridiagonal"
+    solve_tridiagonal()
+    yield "tridiagonal eigenproblem"
+    if vectors:
+        undo_tridiagonalisation(plan, a, tau, vectors)
+        yield "back through the reflectors"
+
+
+def _in_two_stages(
+    plan: Plan,
+    normalised: Callable[[int], Matrices],
+    tridiagonal: Matrices,
+    solve_tridiagonal: Callable[[], None],
+    vectors: Matrices | None,
+    tuning: Tuning,
+) -> Iterator[str]:
+    batch, n = tridiagonal.batch, tridiagonal.rows
+    # Rows and columns of zeros stay zero in every stage.
+    padded = BAND * triton.cdiv(n, BAND)
+    blocks = (
+        allocate_blocks(plan, batch, padded - BAND, padded - BAND, tuning.qr) if vectors else []
+    )
+    log = plan.allocate(tuning.dtype, batch, padded, n) if vectors else None
+    with plan.scope():
+        a = normalised(padded)
+        reduce_to_band(plan, a, blocks, tuning)
+        yield "dense to band"
+        chase(plan, a, tridiagonal, log, tuning)
+        yield "bulge chase"
+    if not (vectors and log):
+        solve_tridiagonal()
+        yield "tridiagonal eigenproblem"
+        return
+    tiles = back_transform.allocate_tiles(plan, log, tuning)
+    plan.concurrently(
+        solve_tridiagonal, lambda: back_transform.prepare(plan, log, tiles, blocks, tuning)
+    )
+    yield "tridiagonal eigenproblem, beside forming the tiles"
+    back_transform.undo_chase(plan, tiles, vectors, tuning)
+    yield "back through the chase"
+    back_transform.undo_band_reduction(plan, blocks, vectors, tuning)
+    yield "back through the band"

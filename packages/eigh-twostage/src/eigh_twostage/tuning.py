@@ -1,21 +1,18 @@
 """Launch parameters by size and architecture. The thresholds were measured on an H100."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import torch
+
+from qr_householder.tuning import Stream
 from qr_householder.tuning import Tuning as QRTuning
 from registry import Hardware
 
 BAND = 32
 """Subdiagonals after the first stage: the width of a QR panel."""
 
-CHASE_REGISTERS = 168
-
-
-def resident_positions(hardware: Hardware) -> int:
-    """How many one-warp programs of the chase the GPU can hold at once."""
-    if hardware.interpreted:
-        return 2**20
-    return hardware.multiprocessors * (2**16 // (32 * CHASE_REGISTERS))
+_SMALLEST_FAST = 512
+"""Below this, one product instead of three would break the limits of `precision="fast"`."""
 
 
 @dataclass(frozen=True)
@@ -23,34 +20,83 @@ class Tuning:
     """The choices for one GPU. Tests shrink the fields, to reach every path with small matrices."""
 
     hardware: Hardware
+    dtype: torch.dtype = torch.float32
+    fast: bool = False
+    """The band reduction takes one product of three, and the chase's tiles three of four."""
+    direct_bytes: int = 4 * 192**2
+    """A matrix up to this size is made tridiagonal in one stage, in registers."""
     leaf: int = 16
     """The size of the tridiagonal blocks that Jacobi's method solves: 8, 16 or 32."""
-    block: int = 128
+    block: int | None = None
     """Reflectors of the first stage that are applied to the eigenvectors at a time."""
     tallest_tile: int = 1024
     longest_chunk: int = 2048
     """Both as in `qr_householder.tuning.Tuning`."""
-    workspace_cap: int = 2**32
+    workspace_cap: int = 2**33
+
+    @classmethod
+    def of(cls, hardware: Hardware, dtype: torch.dtype, precision: str, n: int) -> "Tuning":
+        fast = precision == "fast" and dtype == torch.float32 and n >= _SMALLEST_FAST
+        return cls(hardware, dtype, fast)
 
     @property
     def qr(self) -> QRTuning:
-        return QRTuning(
-            self.hardware,
+        return replace(
+            QRTuning.of(self.hardware, self.dtype, "full", 0),
+            fast=self.fast,
             block=self.block,
             tallest_tile=self.tallest_tile,
             longest_chunk=self.longest_chunk,
         )
+
+    def is_direct(self, n: int) -> bool:
+        return n <= 192 and self.direct_tile(n)[0] ** 2 * self.dtype.itemsize <= self.direct_bytes
+
+    def direct_tile(self, n: int) -> tuple[int, int, int]:
+        """The largest n that the tile holds, its warps, and the steps in a phase."""
+        tiles = (32, 1, 8), (64, 2, 8), (128, self.dtype.itemsize, 16), (192, 8, 32)
+        return next(tile for tile in tiles if n <= tile[0])
+
+    @property
+    def band(self) -> Stream:
+        """How the first stage walks down a strip."""
+        # Three stages take 104 KB of shared memory, which sm_86 and its kin lack.
+        stages = 3 if self.hardware.capability in (80, 90, 100) else 2
+        rows, programs = 256 // self.dtype.itemsize, 3 * self.hardware.multiprocessors
+        return Stream(rows, 4, stages, programs, 128, self.longest_chunk)
+
+    @property
+    def chase_registers(self) -> int:
+        return 168 if self.dtype == torch.float32 else 255
+
+    @property
+    def resident_positions(self) -> int:
+        """How many one-warp programs of the chase the GPU can hold at once."""
+        if self.hardware.interpreted:
+            return 2**20
+        return self.hardware.multiprocessors * (2**16 // (32 * self.chase_registers))
 
     def chase_breaks(self, batch: int, n: int) -> range:
         """The sweeps before which the chase starts a new launch."""
         if self.hardware.interpreted:
             # It runs programs one after another, so each can only wait for what is already there.
             return range(n)
-        if batch * -(-n // BAND) <= resident_positions(self.hardware):
+        if batch * -(-n // BAND) <= self.resident_positions:
             return range(0)
         # The band gets shorter, so each new launch has room for more matrices.
         step = max(n // 8 // BAND, 2) * BAND
         return range(n % BAND + step, n - BAND, step)
+
+    def slide(self, batch: int, vectors: int) -> dict[str, int]:
+        """How the chase's tiles are applied."""
+        if self.dtype == torch.float64:
+            return {"STRIP": 64, "GROUPS": 1, "STAGES": 2, "num_warps": 4}
+        return {"STRIP": 64, "GROUPS": 2, "STAGES": 2, "num_warps": 4}
+
+    def merge(self, half: int) -> dict[str, int]:
+        """The tile of merged eigenvectors in each program."""
+        rows = 128 if half > 64 and self.dtype == torch.float32 else 64
+        return {"STRIP": 64, "ROWS": rows, "DEPTH": 32}
 
     def warps_for(self, eigenvalues: int) -> int:
         """Warps that share the work on 32 of this many eigenvalues, so that the GPU is full."""

@@ -13,6 +13,8 @@ import triton.language as tl
 from qr_householder.partial_sums import Chunks, condense, load_sum, locate
 from qr_householder.product import (
     allocate_operands,
+    as_left,
+    bounded_operand,
     is_split,
     left_operand,
     load_operand,
@@ -21,7 +23,7 @@ from qr_householder.product import (
 from qr_householder.tuning import PANEL, SPLIT, Stream, Tuning
 from registry.launch import Matrices, Plan
 from registry.launch.arguments import VECTOR_BYTES
-from registry.launch.device import address, follow_previous, store
+from registry.launch.device import address, follow_previous, load, store
 
 
 class BlockReflector(NamedTuple):
@@ -71,9 +73,19 @@ class Projection(NamedTuple):
 
 
 def project(
-    plan: Plan, v: Matrices, c: Matrices, strip: int, stream: Stream, fast: bool = False
+    plan: Plan,
+    v: Matrices,
+    c: Matrices,
+    strip: int,
+    stream: Stream,
+    fast: bool = False,
+    mirror: Matrices | None = None,
 ) -> Projection:
-    """Prepares `load_weights`. If one program can take all the rows, that needs no launch."""
+    """Prepares `load_weights`. If one program can take all the rows, that needs no launch.
+
+    A `mirror` is the transpose of a symmetric C with bounded entries. The rows above each strip's
+    own square are read from there.
+    """
     width, strips = max(triton.next_power_of_2(v.columns), PANEL), triton.cdiv(c.columns, strip)
     chunks = Chunks.of(c.rows, c.batch * strips, stream)
     parameters = {"STRIP": strip, "WIDTH": width, **stream.parameters}
@@ -83,11 +95,7 @@ def project(
     plan.launch(
         _project_chunk,
         partials.batch * strips,
-        c,
-        v,
-        partials,
-        strips,
-        *chunks,
+        *(c, mirror, v, partials, strips, *chunks),
         FAST=fast,
         **parameters,
     )
@@ -121,13 +129,23 @@ def apply_transposed(
         )
 
 
+@triton.constexpr_function
+def _is_unit(stride: object) -> bool:
+    """The compiler is told a stride only if it is 1."""
+    return isinstance(stride, int) and stride == 1
+
+
 @triton.jit
 def load_rows(
     a: Matrices, index: tl.tensor, first: tl.tensor, row: tl.tensor, column: tl.tensor
 ) -> tl.tensor:
-    """Rows `first + row`. Columns past the edge repeat the last, which is cheaper than a mask."""
-    start = address(a, index, row, tl.minimum(column, a.columns - 1))
-    return tl.load(start + first * a.row_stride, row < a.rows - first, 0.0)
+    """Rows `first + row`. Columns past the edge hold anything."""
+    if _is_unit(a.column_stride):
+        return load(a, index, first + row, column)
+    else:
+        # Repeating the last column is cheaper than a mask, unless it breaks up vectors.
+        start = address(a, index, row, tl.minimum(column, a.columns - 1))
+        return tl.load(start + first * a.row_stride, row < a.rows - first, 0.0)
 
 
 @triton.jit
@@ -142,29 +160,54 @@ def load_operand_rows(
 
 
 @triton.jit
-def _project(
+def _add_rows(
+    total: tl.tensor,
     c: Matrices,
     v: Matrices,
     matrix: tl.tensor,
     column: tl.tensor,
     first: tl.tensor,
     last: tl.tensor,
-    WIDTH: tl.constexpr,
     ROWS: tl.constexpr,
     FAST: tl.constexpr,
+    BOUNDED: tl.constexpr,
 ) -> tl.tensor:
-    """C'V for these columns of C, over a range of row tiles."""
-    total = tl.zeros((column.shape[0], WIDTH), c.data.dtype.element_ty)
-    row, reflector = tl.arange(0, ROWS), tl.arange(0, WIDTH)[None, :]
+    row, reflector = tl.arange(0, ROWS), tl.arange(0, total.shape[1])[None, :]
     for top in range(first * ROWS, last * ROWS, ROWS):
-        left = left_operand(load_rows(c, matrix, top, row[None, :], column), v)
+        tile = load_rows(c, matrix, top, row[None, :], column)
+        left = as_left(bounded_operand(tile, v)) if BOUNDED else left_operand(tile, v)
         total += product(left, load_operand_rows(v, matrix, top, row[:, None], reflector), FAST)
     return total
 
 
 @triton.jit
+def _project(
+    c: Matrices,
+    mirror: Matrices,
+    v: Matrices,
+    matrix: tl.tensor,
+    strip: tl.tensor,
+    first: tl.tensor,
+    last: tl.tensor,
+    STRIP: tl.constexpr,
+    WIDTH: tl.constexpr,
+    ROWS: tl.constexpr,
+    FAST: tl.constexpr,
+) -> tl.tensor:
+    """C'V for a strip of C's columns, over a range of row tiles."""
+    total = tl.zeros((STRIP, WIDTH), c.data.dtype.element_ty)
+    column = strip * STRIP + tl.arange(0, STRIP)[:, None]
+    if mirror is not None:
+        own = tl.minimum(tl.maximum(strip * (STRIP // ROWS), first), last)
+        total = _add_rows(total, mirror, v, matrix, column, first, own, ROWS, FAST, True)
+        first = own
+    return _add_rows(total, c, v, matrix, column, first, last, ROWS, FAST, mirror is not None)
+
+
+@triton.jit
 def _project_chunk(
     c: Matrices,
+    mirror: Matrices,
     v: Matrices,
     partials: Matrices,
     strips: tl.tensor,
@@ -180,28 +223,32 @@ def _project_chunk(
     follow_previous(CHAINED)
     matrix, chunk, strip, first, last = locate(strips, chunks, chunk_tiles, c.rows, ROWS)
     column = strip * STRIP + tl.arange(0, STRIP)[:, None]
-    projection = _project(c, v, matrix, column, first, last, WIDTH, ROWS, FAST)
+    projection = _project(c, mirror, v, matrix, strip, first, last, STRIP, WIDTH, ROWS, FAST)
     store(partials, matrix * chunks + chunk, tl.arange(0, WIDTH)[None, :], column, projection)
 
 
 @triton.jit
 def load_weights(
     c: Matrices,
+    mirror: Matrices,
     v: Matrices,
     t: Matrices,
     partials: Matrices,
     terms: tl.tensor,
     matrix: tl.tensor,
-    column: tl.tensor,
+    strip: tl.tensor,
+    STRIP: tl.constexpr,
     WIDTH: tl.constexpr,
     ROWS: tl.constexpr,
-    FAST: tl.constexpr = False,
+    FAST: tl.constexpr,
 ) -> tl.tensor:
-    """C'VT for these columns of C. Without `partials`, it projects all the rows itself."""
+    """C'VT for a strip of C's columns. Without `partials`, it projects all the rows itself."""
     reflector = tl.arange(0, WIDTH)
     if partials is None:
-        projection = _project(c, v, matrix, column, 0, tl.cdiv(c.rows, ROWS), WIDTH, ROWS, FAST)
+        tiles = tl.cdiv(c.rows, ROWS)
+        projection = _project(c, mirror, v, matrix, strip, 0, tiles, STRIP, WIDTH, ROWS, FAST)
     else:
+        column = strip * STRIP + tl.arange(0, STRIP)[:, None]
         projection = load_sum(partials, matrix, terms, reflector[None, :], column, 256 // WIDTH)
     factor = load_operand(t, matrix, reflector[:, None], reflector[None, :])
     return product(left_operand(projection, t), factor)
@@ -229,7 +276,9 @@ def _update(
     matrix, _, strip, first, last = locate(strips, chunks, chunk_tiles, c.rows, ROWS)
     column = strip * STRIP + tl.arange(0, STRIP)[:, None]
     reflector = tl.arange(0, WIDTH)
-    weights = load_weights(source, v, t, partials, terms, matrix, column, WIDTH, ROWS, FAST)
+    weights = load_weights(
+        source, None, v, t, partials, terms, matrix, strip, STRIP, WIDTH, ROWS, FAST
+    )
     left = left_operand(weights, v)
     # Bottom up, because the rows that were read last are the likeliest to be in the cache.
     row = tl.arange(0, ROWS)[None, :]

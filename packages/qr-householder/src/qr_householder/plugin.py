@@ -12,7 +12,8 @@ from registry.records import lazily
 _MODULES = {"geqrf": "geqrf", "qr": "qr", "householder_product": "ormqr", "ormqr": "ormqr"}
 
 
-def _can_run(problem: Problem) -> str | None:
+def needs_products(problem: Problem) -> str | None:
+    """For `can_run`: the hardware has our matrix products in this dtype."""
     if reason := needs_dtype(problem, (torch.float32, torch.float64)):
         return reason
     hardware = problem.hardware
@@ -36,7 +37,7 @@ def kernel_implementations() -> list[Implementation]:
             op,
             "qr-householder",
             lazily(f"qr_householder.{module}", op),
-            _can_run,
+            needs_products,
             _geqrf_should_run if op == "geqrf" else slow_when_interpreted,
         )
         for op, module in _MODULES.items()

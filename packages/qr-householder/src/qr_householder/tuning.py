@@ -101,7 +101,7 @@ class Tuning:
     """The rounding error of a running sum grows with its length."""
     workspace_cap: int = 2**30
     look_ahead_batch: int = 64
-    """A larger batch fills the GPU with its panels, and leaves no room for an update beside them."""
+    """A larger batch fills the GPU with its panels, and leaves no room for an update."""
 
     @classmethod
     def of(cls, hardware: Hardware, dtype: torch.dtype, precision: str, rows: int) -> "Tuning":

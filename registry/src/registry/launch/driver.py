@@ -73,7 +73,7 @@ def _create(function: str, *arguments: Any) -> c_void_p:
 
 
 def bind_thread(device: int) -> None:
-    """A thread has no context until it first calls CUDA's runtime, which a cached allocation skips."""
+    """A thread has no context until it calls CUDA's runtime, which a cached allocation skips."""
     if not _thread.__dict__:
         if not _create("cuCtxGetCurrent"):
             check(_library().cuCtxSetCurrent(_create("cuDevicePrimaryCtxRetain", device)))

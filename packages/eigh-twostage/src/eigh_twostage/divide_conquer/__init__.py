@@ -5,8 +5,8 @@ basis it is diag(poles) + |e| z z', whose eigenvalues are the roots of a secular
 launch handles one step for all the merges of a level, in all the matrices. Nothing is sorted in
 memory until the end, and no step depends on the previous eigenvalue, so all of it is parallel.
 
-A level's eigenvectors are block diagonal. They are stored split, as `size` x n: each column holds
-only its own block's rows.
+A level's eigenvectors are block diagonal. They are stored as operands of `size` x n: each column
+holds only its own block's rows.
 """
 
 import triton
@@ -40,7 +40,7 @@ def divide_and_conquer(
         # Rounded up, so that the table can be read in whole, aligned vectors.
         table = plan.allocate(dtype, batch, 8 * triton.cdiv(n, 8), COLUMNS)
         poles, roots = (plan.allocate(dtype, batch, n, 1) for _ in range(2))
-        halves = allocate_operands(plan, batch, size, n)
+        halves = allocate_operands(plan, batch, size, n, tuning.qr.operands)
         solve_leaves(plan, tridiagonal, poles, halves, info, tuning)
         for level in range(levels):
             size *= 2
@@ -53,10 +53,10 @@ def divide_and_conquer(
             ):
                 plan.launch(kernel, programs, table, n, size, *arguments, num_warps=warps)
             if level < levels - 1:
-                merged = allocate_operands(plan, batch, size, n)
-                merge_vectors(plan, table, halves, merged, None)
+                merged = allocate_operands(plan, batch, size, n, tuning.qr.operands)
+                merge_vectors(plan, table, halves, merged, None, tuning)
                 halves, poles, roots = merged, roots, poles
         plan.launch(
             sort, programs, table, n, size, roots, scaling, info, values, first, num_warps=warps
         )
-        merge_vectors(plan, table, halves, vectors, info)
+        merge_vectors(plan, table, halves, vectors, info, tuning)

@@ -38,7 +38,7 @@ def deflate(
     CHAINED: gl.constexpr,
 ) -> None:
     follow_previous(CHAINED)
-    matrix, start, length, own, others = locate(n, size)
+    matrix, start, length, own, others = locate(n, size, 4)
     # Zero if there is no second half, and then everything deflates.
     tear = load(tridiagonal, matrix, start + halves.rows - 1, 1)
     peak = gl.zeros_like(others).to(tear.dtype) + gl.abs(tear)
@@ -52,23 +52,24 @@ def deflate(
 
     pole, z = load(poles, matrix, start + own, 0), _load_z(halves, matrix, start, own)
     is_kept = strength * gl.abs(z) > NEGLIGIBLE
+    # The deflated go last, in any order.
+    key = gl.where(is_kept, pole, float("inf"))
     kept, rank = gl.zeros_like(others), gl.zeros_like(own + others)
     for first in range(0, length, others.numel):
         other = first + others
         other_kept = strength * gl.abs(_load_z(halves, matrix, start, other)) > NEGLIGIBLE
-        smaller = _precedes(load(poles, matrix, start + other, 0), other, pole, own)
-        rank += (gl.where(other_kept == is_kept, smaller, other_kept) & (other < length)).to(
-            gl.int32
-        )
+        other_key = gl.where(other_kept, load(poles, matrix, start + other, 0), float("inf"))
+        rank += _precedes(other_key, other, key, own).to(gl.int32)
         kept += other_kept.to(gl.int32)
     rank = total(rank)
 
-    exists = own < length
+    exists = own < gl.cdiv(length, 8) * 8
     z = gl.where(is_kept, gl.where((own >= halves.rows) & (tear < 0), -z, z), 0.0)
     store(table, matrix, start + own, field.POLE, pole * to_unit, exists)
     store(table, matrix, start + own, field.RANK, rank, exists)
     store(table, matrix, start + own, field.Z, z, exists)
-    store(table, matrix, start + rank, field.SORTED_POLE, pole * to_unit, exists)
+    sorted_pole = gl.where(is_kept, pole * to_unit, field.FAR_AWAY)
+    store(table, matrix, start + rank, field.SORTED_POLE, sorted_pole, exists)
     store(table, matrix, start + rank, field.WEIGHT, strength * z * z, exists)
     store(roots, matrix, start + rank, 0, pole, exists)
     store(table, matrix, start + own, field.KEPT, total(kept), own == 0)
@@ -90,7 +91,7 @@ def sort(
 ) -> None:
     """Writes the wanted roots of the last merge in order, and notes which root each one is."""
     follow_previous(CHAINED)
-    matrix, _, _, own, others = locate(n, size)
+    matrix, _, _, own, others = locate(n, size, 4)
     root = load(roots, matrix, own, 0)
     rank = gl.zeros_like(own + others)
     for first in range(0, n, others.numel):

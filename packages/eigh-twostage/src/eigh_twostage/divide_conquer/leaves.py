@@ -37,6 +37,7 @@ def _solve_leaves(
     SHAPE: gl.constexpr,
     LANES: gl.constexpr,
     WARPS: gl.constexpr,
+    USED: gl.constexpr,
     CHAINED: gl.constexpr,
 ) -> None:
     LAYOUT: gl.constexpr = coalesced(SHAPE, 1, gl.num_warps())
@@ -54,7 +55,7 @@ def _solve_leaves(
     torn = gl.abs(gl.where(is_first, before, 0.0)) + gl.abs(gl.where(is_last, after, 0.0))
     a = gl.where(row == column, load(tridiagonal, matrix, index, 0, exists) - torn, 0.0)
     a = gl.where(row == column - 1, before, gl.where((row == column + 1) & ~is_last, after, a))
-    a, v, failed = diagonalise(a, LANES, WARPS)
+    a, v, failed = diagonalise(a, LANES, WARPS, USED)
     store(values, matrix, index, 0, pick(a, row == column, 1), exists)
     store_operand(vectors, matrix, row, index, v, exists)
     store(info, matrix, 0, 0, failed.to(gl.int32), failed)

@@ -5,32 +5,26 @@ import triton.language as tl
 
 from eigh_twostage.divide_conquer import table as field
 from eigh_twostage.divide_conquer.secular import load_roots, vector_entries
-from qr_householder.product import as_left, load_operand, product, split_bounded, store_operand
+from eigh_twostage.tuning import Tuning
+from qr_householder.product import as_left, bounded_operand, load_operand, product, store_operand
 from registry.launch import Matrices, Plan
 from registry.launch.device import follow_previous, load, store
 
-_STRIP = 64
-
 
 def merge_vectors(
-    plan: Plan, table: Matrices, halves: Matrices, merged: Matrices, info: Matrices | None
+    plan: Plan,
+    table: Matrices,
+    halves: Matrices,
+    merged: Matrices,
+    info: Matrices | None,
+    tuning: Tuning,
 ) -> None:
     """`info` is given for the last merge. That forms only the chosen columns, unsplit."""
-    size, rows = 2 * halves.rows, 128 if halves.rows > 64 else 64
-    strips = triton.cdiv(min(size, merged.columns), _STRIP)
-    programs = table.batch * triton.cdiv(halves.columns, size) * 2 * triton.cdiv(halves.rows, rows)
-    plan.launch(
-        _merge,
-        programs * strips,
-        table,
-        halves,
-        merged,
-        info,
-        strips,
-        STRIP=_STRIP,
-        ROWS=rows,
-        DEPTH=32,
-    )
+    size, parameters = 2 * halves.rows, tuning.merge(halves.rows)
+    strips = triton.cdiv(min(size, merged.columns), parameters["STRIP"])
+    tiles = triton.cdiv(halves.columns, size) * 2 * triton.cdiv(halves.rows, parameters["ROWS"])
+    arguments = table, halves, merged, info, strips
+    plan.launch(_merge, table.batch * tiles * strips, *arguments, **parameters)
 
 
 @triton.jit
@@ -63,9 +57,9 @@ def _merge(
     end = tl.minimum((block + 1) * half, n)
     for first in range(block * half, end, DEPTH):
         index = first + tl.arange(0, DEPTH)
-        entries = vector_entries(table, matrix, index[None, :], index[None, :] < end, roots, factor)
+        entries = vector_entries(table, matrix, index[None, :], end, roots, factor)
         old = load_operand(halves, matrix, row, index[:, None])
-        total += product(as_left(split_bounded(entries)), old)
+        total += product(as_left(bounded_operand(entries, halves)), old)
 
     wanted = (row < half) & (own < 2 * half)
     if info is None:

@@ -11,10 +11,11 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from eigh_twostage.divide_conquer import table as field
-from eigh_twostage.divide_conquer.table import distance, locate, total
-from registry.floats import epsilon
+from eigh_twostage.divide_conquer.table import distance, load_field, locate, total
+from registry.floats import epsilon, reciprocal
 from registry.launch import Matrices
 from registry.launch.device import follow_previous, load, store
+from registry.registers import reshape_to
 
 _MOST_ITERATIONS = gl.constexpr(100)
 
@@ -39,11 +40,12 @@ def _evaluate(
     value, slope, near = size.to(gl.float64), size, size
     for first in range(0, kept, others.numel):
         other = first + others
-        # Past the end, a weightless pole far away.
-        pole = gl.where(other < kept, load(table, matrix, start + other, field.SORTED_POLE), -8.0)
-        weight = gl.where(other < kept, load(table, matrix, start + other, field.WEIGHT), 0.0)
+        pole = load_field(
+            table, matrix, start + other, field.SORTED_POLE, start + kept, field.FAR_AWAY
+        )
+        weight = load_field(table, matrix, start + other, field.WEIGHT, start + kept, 0.0)
         apart = distance(pole, other.to(pole.dtype), origin_pole, origin_rank, pole.dtype)
-        inverse = 1 / (apart - offset)
+        inverse = reciprocal(apart - offset)
         term, closeness = weight * inverse, offset * inverse
         value += gl.sum(term, 2, keep_dims=True).to(gl.float64)
         size += gl.sum(gl.abs(term), 2, keep_dims=True)
@@ -134,18 +136,25 @@ def _multiply(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 
 @gluon.jit
+def _multiply_eights(x: gl.tensor) -> gl.tensor:
+    """The product of each thread's eight other indices. So few distances cannot underflow."""
+    by_thread = gl.reshape(x, (x.shape[0], x.shape[1], 2, x.shape[2] // 8, 4))
+    return gl.reduce(gl.reduce(by_thread, 4, _multiply), 2, _multiply)
+
+
+@gluon.jit
 def recompute_z(table: Matrices, n: gl.tensor, size: gl.tensor, CHAINED: gl.constexpr) -> None:
     """The z, times a constant, for which the computed roots are exact (Loewner's formula).
 
     That makes the eigenvectors orthogonal. It is a product of n ratios, so it runs in float64.
     """
     follow_previous(CHAINED)
-    matrix, start, length, own, others = locate(n, size)
+    matrix, start, length, own, others = locate(n, size, 4)
     kept = load(table, matrix, start, field.KEPT).to(gl.int32)
     z = load(table, matrix, start + own, field.Z, own < length)
     pole = load(table, matrix, start + own, field.POLE).to(gl.float64)
     rank = load(table, matrix, start + own, field.RANK).to(gl.float64)
-    squared = gl.zeros_like(own + others).to(gl.float64) + 1
+    squared = _multiply_eights(gl.zeros_like(own + others).to(gl.float64) + 1)
     for first in range(0, kept, others.numel):
         other, row = (first + others).to(gl.float64), start + first + others
         origin_pole = load(table, matrix, row, field.ORIGIN_POLE).to(gl.float64)
@@ -153,11 +162,13 @@ def recompute_z(table: Matrices, n: gl.tensor, size: gl.tensor, CHAINED: gl.cons
         offset = load(table, matrix, row, field.OFFSET).to(gl.float64)
         other_pole = load(table, matrix, row, field.SORTED_POLE).to(gl.float64)
         to_root = distance(origin_pole, origin_rank, pole, rank, z.dtype) + offset
-        to_pole = gl.where(other == rank, 1.0, distance(other_pole, other, pole, rank, z.dtype))
-        squared *= gl.where(first + others < kept, to_root / to_pole, 1.0)
-    squared = gl.reduce(
-        gl.reduce(squared, 2, _multiply, keep_dims=True), 1, _multiply, keep_dims=True
-    )
+        to_pole = distance(other_pole, other, pole, rank, z.dtype)
+        exists = first + others < kept
+        to_pole = gl.where(exists & (other != rank), to_pole, 1.0)
+        squared *= _multiply_eights(gl.where(exists, to_root, 1.0)) / _multiply_eights(to_pole)
+    squared = gl.reduce(gl.reduce(squared, 2, _multiply), 1, _multiply)
+    LAYOUT: gl.constexpr = z.type.layout
+    squared = reshape_to(squared, z.shape, LAYOUT)
     magnitude = gl.sqrt(gl.abs(squared)).to(z.dtype)
     store(table, matrix, start + own, field.Z, gl.where(z < 0, -magnitude, magnitude), z != 0)
 
@@ -174,17 +185,17 @@ def vector_entries(
     table: Matrices,
     matrix: tl.tensor,
     row: tl.tensor,
-    exists: tl.tensor,
+    end: tl.tensor,
     roots: tl.tuple,
     factor: tl.tensor,
 ) -> tl.tensor:
     """The entries in these rows of the table, of the eigenvectors for these roots."""
     origin_pole, origin_rank, offset = roots
-    pole = load(table, matrix, row, field.POLE)
-    rank = tl.where(exists, load(table, matrix, row, field.RANK), -1.0)
-    z = tl.where(exists, load(table, matrix, row, field.Z), 0.0)
+    pole = load_field(table, matrix, row, field.POLE, end, 0.0)
+    rank = load_field(table, matrix, row, field.RANK, end, -1.0)
+    z = load_field(table, matrix, row, field.Z, end, 0.0)
     apart = distance(pole, rank, origin_pole, origin_rank, pole.dtype) - offset
-    entries = tl.where(z == 0, 0.0, factor / apart * z)
+    entries = tl.where(z == 0, 0.0, factor * reciprocal(apart) * z)
     return tl.where(offset == 0, (rank == origin_rank).to(pole.dtype), entries)
 
 
@@ -198,7 +209,7 @@ def scale_vectors(table: Matrices, n: gl.tensor, size: gl.tensor, CHAINED: gl.co
     squared = gl.sum(gl.zeros_like(own + others), 2, keep_dims=True).to(gl.float64)
     for first in range(0, length, others.numel):
         other = first + others
-        entries = vector_entries(table, matrix, start + other, other < length, roots, offset)
+        entries = vector_entries(table, matrix, start + other, start + length, roots, offset)
         squared += gl.sum(entries * entries, 2, keep_dims=True).to(gl.float64)
     factor = offset.to(gl.float64) * gl.rsqrt(total(squared))
     store(table, matrix, start + own, field.FACTOR, factor, own < length)

@@ -13,12 +13,15 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from registry.floats import epsilon
+from registry.launch import Matrices
+from registry.launch.device import address
 from registry.registers import indices
 
-# The table has a row for each index. Values are divided by the merge's scale.
+# The table has a row for each index, and deflated ones up to a multiple of 8.
+# Values are divided by the merge's scale.
 # By the column of the halves' eigenvectors; z is 0 if deflated:
 POLE, RANK, Z = map(tl.constexpr, range(3))
-# By rank, the deflated last. The weight is |e| z^2:
+# By rank, the deflated last and at `FAR_AWAY`. The weight is |e| z^2:
 SORTED_POLE, WEIGHT = map(tl.constexpr, range(3, 5))
 # By root. A deflated pole is its own root, with offset 0. The factor normalises the eigenvector:
 ORIGIN_POLE, ORIGIN_RANK, OFFSET, FACTOR = map(tl.constexpr, range(5, 9))
@@ -27,6 +30,7 @@ KEPT, SCALE, TOTAL_WEIGHT = map(tl.constexpr, range(9, 12))
 # By the column of the result, in the last merge:
 CHOSEN_ROOT = tl.constexpr(12)
 COLUMNS = 13
+FAR_AWAY = tl.constexpr(-8.0)
 
 OWN = gl.constexpr(32)
 """Indices that a program answers for. It pairs each with every other index of the merge."""
@@ -45,14 +49,15 @@ def distance(
 
 
 @gluon.jit
-def locate(n: gl.tensor, size: gl.tensor) -> gl.tuple:
+def locate(n: gl.tensor, size: gl.tensor, LANES: gl.constexpr = 1) -> gl.tuple:
     """This program's matrix, its merge's first index and length, and two ranges within the merge.
 
     The axes are (own index, warp, other index). The caller moves the second range along the merge.
+    With several `LANES` to an own index, a thread uses what it loads for that many own indices.
     """
-    SHAPE: gl.constexpr = (OWN, gl.num_warps(), 16)
+    SHAPE: gl.constexpr = (OWN, gl.num_warps(), 16 if LANES == 1 else 8 * LANES)
     LAYOUT: gl.constexpr = gl.BlockedLayout(
-        [1, 1, 1], [32, 1, 1], [1, gl.num_warps(), 1], [2, 0, 1]
+        [1, 1, 4], [32 // LANES, 1, LANES], [1, gl.num_warps(), 1], [2, 0, 1]
     )
     tiles, merges = gl.cdiv(size, OWN), gl.cdiv(n, size)
     start = gl.program_id(0) // tiles % merges * (size // 8) * 8
@@ -65,3 +70,16 @@ def locate(n: gl.tensor, size: gl.tensor) -> gl.tuple:
 def total(x: gl.tensor) -> gl.tensor:
     """The sum over the other indices."""
     return gl.sum(gl.sum(x, 2, keep_dims=True), 1, keep_dims=True)
+
+
+@triton.jit
+def load_field(
+    table: Matrices,
+    matrix: tl.tensor,
+    row: tl.tensor,
+    FIELD: tl.constexpr,
+    end: tl.tensor,
+    BEYOND: tl.constexpr,
+) -> tl.tensor:
+    """Rows up to `end`, rounded up so that they can be read in vectors; then `BEYOND`."""
+    return tl.load(address(table, matrix, row, FIELD), row < tl.cdiv(end, 8) * 8, BEYOND)
