@@ -1,15 +1,32 @@
 """The cost of a cached selection: a whole call, around a function that is free."""
 
+import pytest
 import torch
 
-from registry import Implementation, dispatch
-from registry.plugins import discover
+import registry
+from registry import Implementation
+from registry.dispatch import forget
+from registry.plugins import installed
+
+CALLS = {
+    "geqrf": ((), {}),
+    "tril": ((1,), {}),
+    "var": (((0, 2, 3),), {"correction": 0}),
+    "upsample_bilinear2d": ((), {"scale_factor": 2}),
+}
 
 
-def test_cached_selection(benchmark, device, monkeypatch):
-    installed = discover([])
-    installed.add([Implementation("geqrf", "free", lambda: id)])
-    monkeypatch.setattr(dispatch, "installed", lambda: installed)
-    geqrf = dispatch._dispatcher.__wrapped__("geqrf", None)
-    A = torch.empty(4, 8, 8, device=device)
-    assert benchmark.pedantic(geqrf, (A,), rounds=100, iterations=1000) == id(A)
+@pytest.fixture
+def free():
+    forget()
+    installed().add(Implementation(op, "free", lambda: lambda x, *_: x, priority=9) for op in CALLS)
+    yield
+    forget()
+
+
+@pytest.mark.parametrize("op", CALLS)
+def test_cached_selection(benchmark, device, free, op):
+    x, (args, kwargs) = torch.empty(2, 4, 8, 8, device=device), CALLS[op]
+    assert (
+        benchmark.pedantic(registry.get(op), (x, *args), kwargs, rounds=100, iterations=1000) is x
+    )

@@ -5,7 +5,8 @@ from importlib.metadata import distributions
 
 import pytest
 
-from registry import dispatch, plugins
+from registry import plugins
+from registry.dispatch import forget
 
 HEADER = "import torch\nfrom registry import Implementation, Op, hookimpl\n"
 
@@ -17,10 +18,6 @@ def install(tmp_path, monkeypatch):
     def entry_points(group):
         found = distributions(path=[str(tmp_path)])
         return [entry for dist in found for entry in dist.entry_points.select(group=group)]
-
-    def forget():
-        plugins.installed.cache_clear()
-        dispatch._dispatcher.cache_clear()
 
     def write(name, source):
         module = name.replace("-", "_")
@@ -58,3 +55,34 @@ def offer(install):
         )
 
     return write
+
+
+@pytest.fixture
+def opaque(install):
+    """Installs "opaque", which computes every op by torch, and returns its (op, shape) calls.
+
+    Like a kernel, it needs real memory and leaves no trace in autograd.
+    """
+    install(
+        "opaque",
+        """
+        from registry.ops import BUILT_IN
+
+        calls = []
+
+        def implement(op):
+            def run(*args, **kwargs):
+                x = args[0] if args else kwargs["A"]
+                x.data_ptr()
+                calls.append((op.name, tuple(x.shape)))
+                with torch.no_grad(), torch.autograd.forward_ad._set_fwd_grad_enabled(False):
+                    return op.fallback(*args, **kwargs)
+
+            return Implementation(op.name, "opaque", lambda: run)
+
+        @hookimpl
+        def kernel_implementations():
+            return [implement(op) for op in BUILT_IN]
+        """,
+    )
+    return importlib.import_module("opaque").calls

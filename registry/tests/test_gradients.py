@@ -82,10 +82,30 @@ def test_a_gradient_for_another_argument_goes_to_torch(x):
     assert all(growth.requires_grad for growth, _ in results)
 
 
-def test_forward_mode_and_function_transforms_go_to_torch(x):
-    grow, x = registry.get("grow"), x.detach()
+@pytest.mark.parametrize(("op", "impl"), [("grow", "kernel"), ("grow", None), ("bare", None)])
+def test_forward_mode_and_function_transforms(x, op, impl):
+    grow, x = registry.get(op, impl=impl), x.detach()
     with forward_ad.dual_level():
         _, square = grow(forward_ad.make_dual(x, torch.ones_like(x)))
         assert torch.equal(forward_ad.unpack_dual(square).tangent, 2 * x)
     assert torch.equal(torch.func.grad(lambda x: grow(x)[1].sum())(x), 2 * x)
     assert torch.equal(torch.vmap(grow)(x)[1], x * x)
+
+
+def test_forward_mode_nests(x):
+    def total(x):
+        return registry.get("grow", impl="kernel")(x, 2.0)[0].sum()
+
+    x = x.detach()
+    second = torch.func.jacfwd(torch.func.jacfwd(total))(x)
+    torch.testing.assert_close(second, (4 * (2 * x).exp()).diag())
+
+
+@pytest.mark.parametrize(("op", "rate"), [("grow", 0.5), ("grow", -0.5), ("bare", 0.5)])
+def test_a_plugins_own_op_compiles_with_its_gradient(x, op, rate):
+    def loss(x):
+        return registry.get(op)(x, rate)[0].sum()
+
+    torch.compiler.reset()
+    compiled = torch.compile(loss, fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(torch.autograd.grad(compiled(x), x)[0], rate * (rate * x).exp())

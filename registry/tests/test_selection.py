@@ -1,8 +1,10 @@
 import subprocess
 import sys
 
+import numpy
 import pytest
 import torch
+from torch.testing._internal.two_tensor import TwoTensor
 
 import registry
 from registry import Hardware, Problem, conditions
@@ -121,6 +123,18 @@ def test_a_cached_call_still_checks_the_strides():
         tril_(torch.ones(3).expand(3, 3))
 
 
+@pytest.mark.parametrize(
+    ("good", "bad"),
+    [((4, 4), (4.0, 4.0)), ([1, 1], [True, True]), (numpy.int64(4), numpy.int64(4).view(float))],
+    ids=["floats", "bools", "numpy"],
+)
+def test_a_cached_call_still_checks_the_types_of_equal_arguments(good, bad):
+    upsample, x = registry.get("upsample_nearest2d"), torch.ones(1, 1, 2, 2)
+    upsample(x, good)
+    with pytest.raises(TypeError, match="size must be an int"):
+        upsample(x, bad)
+
+
 def test_a_kernels_exception_is_not_swallowed(install):
     install(
         "faulty",
@@ -136,9 +150,7 @@ def test_a_kernels_exception_is_not_swallowed(install):
 
 def test_tensors_without_plain_memory_go_to_torch(offer):
     offer("kernel")
-    with torch._subclasses.FakeTensorMode():
-        fake = torch.ones(3, 2)
-    assert "not FakeTensor" in registry.explain("geqrf", fake).reasons["kernel"]
+    assert "not TwoTensor" in registry.explain("geqrf", TwoTensor(A, A)).reasons["kernel"]
     assert "dense" in registry.explain("geqrf", A.to_sparse()).reasons["kernel"]
     assert registry.explain("geqrf", torch.nn.Parameter(A)).winner == "kernel"
 
@@ -160,6 +172,7 @@ def test_an_unknown_precision_is_refused():
 def test_listing_imports_no_triton_and_leaves_cuda_alone():
     program = (
         "import sys, torch, registry; registry.implementations(); "
+        "assert 'torch._dynamo' not in sys.modules; "
         "assert 'triton' not in sys.modules; assert not torch.cuda.is_initialized()"
     )
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -105,8 +105,7 @@ def test_in_place_never_corrupts_a_gradient(device):
     assert x.grad.tolist() == [[2, 0], [2, 2]]
     changed = x * 2
     ours("tril_")(changed)
-    with pytest.raises(NotImplementedError, match="derivative for 'tril_'"):
-        changed.sum().backward()
+    assert torch.autograd.grad(changed.sum(), x)[0].tolist() == [[2, 0], [2, 2]]
 
 
 def test_promises(device):

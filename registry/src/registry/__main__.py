@@ -1,4 +1,4 @@
-"""`python -m registry list | explain | demo`."""
+"""`python -m registry list | explain | demo | tune`."""
 
 import argparse
 import warnings
@@ -7,6 +7,7 @@ import torch
 
 from registry import PluginWarning, demo, explain, implementations
 from registry.plugins import installed
+from registry.tuning.measuring import tune
 
 
 def _shape(text: str) -> tuple[int, ...]:
@@ -23,6 +24,18 @@ def _dtype(text: str) -> torch.dtype:
     return dtype
 
 
+def _device(text: str) -> torch.device:
+    try:
+        device = torch.device(text)
+    except RuntimeError:
+        raise argparse.ArgumentTypeError(
+            f"expected a device such as cuda:0, not {text!r}"
+        ) from None
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise argparse.ArgumentTypeError(f"torch finds no GPU {text} on this machine")
+    return device
+
+
 def _list(arguments: argparse.Namespace) -> None:
     names: dict[str, list[str]] = {}
     for offer in implementations(arguments.op):
@@ -34,13 +47,18 @@ def _list(arguments: argparse.Namespace) -> None:
 
 
 def _explain(arguments: argparse.Namespace) -> None:
-    if arguments.device.startswith("cuda") and not torch.cuda.is_available():
-        raise RuntimeError("torch finds no GPU on this machine")
     one_entry = torch.empty((), dtype=arguments.dtype, device=arguments.device)
     print(explain(arguments.op, one_entry.expand(arguments.shape)))
 
 
+def _tune(arguments: argparse.Namespace) -> None:
+    # The stopwatch times the current GPU.
+    with torch.cuda.device(arguments.device if arguments.device.type == "cuda" else -1):
+        tune(arguments.ops, arguments.device)
+
+
 def _parser() -> argparse.ArgumentParser:
+    device = "cuda" if torch.cuda.is_available() else "cpu"
     parser = argparse.ArgumentParser("python -m registry")
     commands = parser.add_subparsers(required=True, dest="command")
 
@@ -52,11 +70,16 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("op")
     command.add_argument("shape", type=_shape, help="such as 40x176x176")
     command.add_argument("--dtype", type=_dtype, default="float32")
-    command.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    command.add_argument("--device", type=_device, default=device)
     command.set_defaults(run=_explain)
 
     command = commands.add_parser("demo", help="factor covariance matrices, beside torch")
     command.set_defaults(run=lambda arguments: demo.run())
+
+    command = commands.add_parser("tune", help="time the implementations, and store the winners")
+    command.add_argument("ops", nargs="*", metavar="op", help="all that can be tuned, by default")
+    command.add_argument("--device", type=_device, default=device)
+    command.set_defaults(run=_tune)
     return parser
 
 
@@ -67,7 +90,7 @@ def main(argv: list[str] | None = None) -> None:
         # Each command lists the broken plugins itself.
         with warnings.catch_warnings(action="ignore", category=PluginWarning):
             arguments.run(arguments)
-    except (LookupError, RuntimeError) as error:
+    except (LookupError, OSError, RuntimeError) as error:
         parser.exit(1, f"error: {error}\n")
 
 

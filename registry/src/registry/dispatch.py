@@ -2,24 +2,30 @@
 
 import functools
 from collections.abc import Callable
+from marshal import dumps
 from typing import Any
 
-import torch
-from torch import Tensor
+from torch import is_grad_enabled
 from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
-from registry.autograd import NOT_DIFFERENTIABLE, attach
+from registry.calls import split
 from registry.hardware import describe
-from registry.plugins import FALLBACK, installed
-from registry.records import Forward, Implementation, Options, Problem
-from registry.selection import Explanation, cannot_run, find, select
+from registry.layers import (
+    PLAIN,
+    are_differentiated,
+    call_through_layers,
+    dispatch_modes,
+    has_storage,
+    transforms_active,
+    why_unreadable,
+)
+from registry.plugins import installed
+from registry.records import Implementation, Problem
+from registry.routing import PLAIN_FORMAT, router
+from registry.selection import Explanation, select
 
-_CACHED_PROBLEMS = 4096
-_has_storage = torch._C._has_storage
-_transforms_active = torch._C._are_functorch_transforms_active
-
-_Route = tuple[Callable[..., Any], tuple[Any, ...], Forward | None]
-"""The function to call, the options' values, and what a backward pass needs if there can be one."""
+_NOT_PLAIN = b""
 
 
 def get(op: str, *, impl: str | None = None) -> Callable[..., Any]:
@@ -28,19 +34,19 @@ def get(op: str, *, impl: str | None = None) -> Callable[..., Any]:
     `impl` forces one by name. If that one is missing, this raises `LookupError`; if it cannot run
     a call, the call raises `RuntimeError`.
     """
-    return _dispatcher(op, impl)
+    if is_dynamo_compiling():
+        return _for_dynamo(op, impl, ())
+    return dispatcher(op, impl, ())
 
 
 def explain(op: str, *args: Any, **kwargs: Any) -> Explanation:
     """What `get(op)(*args, **kwargs)` would run, and why."""
     contract = installed().op(op)
     x, options = contract.bind(*args, **kwargs)
-    needs_gradient = x.requires_grad and torch.is_grad_enabled()
+    _, tensors = split(router(op, None, ()), x, args, kwargs)
+    needs_gradient = are_differentiated(tensors)
     problem = Problem(tuple(x.shape), x.dtype, describe(x.device), options, needs_gradient)
-    unreadable = _unreadable(x)
-    if not contract.takes_options:
-        unreadable = unreadable or _unreadable_beside(x, args, kwargs)
-    return select(installed(), op, problem, unreadable)
+    return select(installed(), op, problem, why_unreadable(contract, tensors))
 
 
 def implementations(op: str | None = None) -> list[Implementation]:
@@ -49,89 +55,59 @@ def implementations(op: str | None = None) -> list[Implementation]:
     return [offer for name in ops for offer in installed().offers(name)]
 
 
-def _unreadable(x: Tensor) -> str | None:
-    """Kernels read raw memory, which a tensor may not have, and which holds no derivatives."""
-    if _transforms_active() or forward_ad._current_level >= 0:
-        return "does not run under torch.func or forward-mode differentiation"
-    if not _has_storage(x):
-        return "needs a dense tensor with memory of its own"
-    if type(x) is not Tensor and type(x).__torch_dispatch__ is not Tensor.__torch_dispatch__:
-        return f"needs a plain tensor, not {type(x).__name__}"
-    return None
+def _for_dynamo(op: str, impl: str | None, preferred: tuple[str, ...]) -> Callable[..., Any]:
+    from registry.compiling.dynamo import registry_call
 
-
-def _unreadable_beside(x: Tensor, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
-    """The same for a call's other tensors."""
-    for other in (*args, *kwargs.values()):
-        if other is not x and isinstance(other, Tensor):
-            if other.requires_grad and torch.is_grad_enabled():
-                return "differentiates only with respect to its first tensor"
-            if reason := _unreadable(other):
-                return reason
-    return None
+    return functools.partial(registry_call, op, impl, preferred)
 
 
 @functools.cache
-def _dispatcher(op: str, impl: str | None, preferred: str | None = None) -> Callable[..., Any]:
-    """`impl` must run each call. `preferred` runs those that it can."""
-    contract = installed().op(op)
-    bind, takes_options = contract.bind, contract.takes_options
-    forced = None if impl is None else find(installed(), op, impl)
-
-    def offer_for(problem: Problem, unreadable: str | None) -> Implementation:
-        if forced:
-            if reason := cannot_run(installed(), forced, problem, unreadable):
-                raise RuntimeError(f"{forced.name} cannot run {op} of {problem}: {reason}")
-            return forced
-        for offer in installed().offers(op):
-            if offer.name == preferred and not cannot_run(installed(), offer, problem, unreadable):
-                return offer
-        return find(installed(), op, select(installed(), op, problem, unreadable).winner)
-
-    @functools.lru_cache(_CACHED_PROBLEMS)
-    def choose(
-        shape: torch.Size,
-        dtype: torch.dtype,
-        device: torch.device,
-        options: Options,
-        needs_gradient: bool,
-        unreadable: str | None,
-    ) -> _Route:
-        problem = Problem(tuple(shape), dtype, describe(device), options, needs_gradient)
-        offer = offer_for(problem, unreadable)
-        forward = None
-        if needs_gradient and offer.name != FALLBACK:
-            get_alike = functools.partial(_dispatcher, impl=None, preferred=offer.name)
-            forward = Forward(op, shape, dict(options), (), get_alike)
-        return offer.load(), tuple(value for _, value in options), forward
-
-    @functools.lru_cache(_CACHED_PROBLEMS)
-    def choose_for_tensor(
-        shape: torch.Size, strides: tuple[int, ...], dtype: torch.dtype, device: torch.device
-    ) -> _Route:
-        """A call with nothing but a tensor need not repeat its argument checks either."""
-        _, options = bind(torch.empty_strided(shape, strides, dtype=dtype, device="meta"))
-        return choose(shape, dtype, device, options, False, None)
+def dispatcher(op: str, impl: str | None, preferred: tuple[str, ...]) -> Callable[..., Any]:
+    """`impl` must run each call. The `preferred` run those that they can."""
+    routes = router(op, impl, preferred)
+    contract, one_tensor, known = routes.contract, routes.takes_one_tensor, routes.known.get
+    checks_strides = contract.checks_strides
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if len(args) == 1 and not kwargs and type(x := args[0]) is Tensor:
-            if not (x.requires_grad or _unreadable(x)):
-                function, values, _ = choose_for_tensor(x.shape, x.stride(), x.dtype, x.device)
-                return function(x, *values) if takes_options else function(x)
-        x, options = bind(*args, **kwargs)
-        unreadable = _unreadable(x)
-        if not takes_options:
-            unreadable = unreadable or _unreadable_beside(x, args, kwargs)
-        needs_gradient = x.requires_grad and torch.is_grad_enabled()
-        function, values, forward = choose(
-            x.shape, x.dtype, x.device, options, needs_gradient, unreadable
-        )
-        if forward is None:
-            return function(x, *values) if takes_options else function(*args, **kwargs)
-        with torch.no_grad():
-            results = function(x, *values) if takes_options else function(*args, **kwargs)
-        return attach(contract.derivative or NOT_DIFFERENTIABLE, forward, x, results)
+        if is_dynamo_compiling():
+            return _for_dynamo(op, impl, preferred)(*args, **kwargs)
+        # `is_bare`, `is_intercepted` and `Router.run`, spelled out: each call would add a tenth.
+        if not (
+            one_tensor
+            and args
+            and type(x := args[0]) in PLAIN
+            and has_storage(x)
+            and not (x.requires_grad and is_grad_enabled())
+            and not (transforms_active() or dispatch_modes() or forward_ad._current_level >= 0)
+        ):
+            return call_through_layers(routes, args, kwargs)
+        others = None
+        if kwargs or len(args) > 1:
+            try:
+                others = dumps((args[1:], kwargs), PLAIN_FORMAT)
+            except ValueError:
+                others = _NOT_PLAIN
+            if others is _NOT_PLAIN:
+                if not contract.takes_options:  # There may be another tensor.
+                    return call_through_layers(routes, args, kwargs)
+                x, checked = routes.checked_route(args, kwargs)
+                return checked.run(x, args, kwargs)
+        route = known((x.shape, checks_strides and x.stride(), x.dtype, x.device, others))
+        if route is None:
+            return routes.run(args, kwargs)
+        if route.values is None:
+            return route.function(*args, **kwargs) if others else route.function(x)
+        return route.function(x, *route.values)
 
+    # Dynamo limits the compilations of each code object, so the ops must not share one.
+    call.__code__ = call.__code__.replace(co_name=op)
     call.__name__ = call.__qualname__ = op
-    call.__wrapped__ = bind if takes_options else contract.fallback  # type: ignore[attr-defined]
+    signature = contract.bind if contract.takes_options else contract.fallback
+    call.__wrapped__ = signature  # type: ignore[attr-defined]
     return call
+
+
+def forget() -> None:
+    """Makes the next `get` look for plugins and the tuning file again."""
+    for cache in installed, router, dispatcher:
+        cache.cache_clear()

@@ -11,6 +11,8 @@ import pluggy
 
 from registry.ops import BUILT_IN
 from registry.records import Implementation, Op
+from registry.tuning.storage import load, tuning_path
+from registry.tuning.table import Table
 
 GROUP = "kernel_registry"
 FALLBACK = "torch"
@@ -31,12 +33,17 @@ class _Hooks:
 
 @dataclass
 class Installed:
-    """Every op and implementation, and the plugins that failed to load."""
+    """Every op and implementation, the plugins that failed to load, and the measured winners."""
 
     ops: dict[str, Op] = field(default_factory=dict)
     implementations: list[Implementation] = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)
     """The error of each broken plugin, by distribution."""
+    tuned: Table = field(default_factory=Table)
+
+    @property
+    def names(self) -> set[str]:
+        return {offer.name for offer in self.implementations}
 
     def op(self, name: str) -> Op:
         if name not in self.ops:
@@ -121,4 +128,6 @@ def discover(entries: Iterable[EntryPoint]) -> Installed:
 
 @functools.cache
 def installed() -> Installed:
-    return discover(entry_points(group=GROUP))
+    found = discover(entry_points(group=GROUP))
+    found.tuned = load(tuning_path(), found.names)
+    return found

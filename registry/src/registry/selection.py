@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from registry.plugins import FALLBACK, Installed, suggest
-from registry.records import Condition, Implementation, Problem
+from registry.records import Condition, Implementation, Op, Problem
+from registry.tuning.table import Measurement
 
 
 @dataclass(frozen=True, repr=False)
@@ -17,10 +18,12 @@ class Explanation:
     """Why each other implementation lost, by name."""
     failures: dict[str, str]
     """The error of each plugin that failed to load, by distribution."""
+    tuned: str | None = None
+    """The measurement that decided, and its file, if `tune` made one."""
 
     def __repr__(self) -> str:
         why = "no plugin applies" if self.winner == FALLBACK else "the first choice that applies"
-        rows = [(self.winner, f"selected: {why}"), *self.reasons.items()]
+        rows = [(self.winner, f"selected: {self.tuned or why}"), *self.reasons.items()]
         rows += [(name, f"failed to load: {error}") for name, error in self.failures.items()]
         width = max(len(name) for name, _ in rows)
         lines = [f"  {name:<{width}}  {verdict}" for name, verdict in rows]
@@ -29,19 +32,36 @@ class Explanation:
 
 def select(installed: Installed, op: str, problem: Problem, unreadable: str | None) -> Explanation:
     """`unreadable` says why no plugin can be handed the tensor, if that is so."""
-    winner, reasons = "", {}
-    for offer in installed.offers(op):
+    offers, reasons = installed.offers(op), {}
+    for offer in offers:
         if reason := cannot_run(installed, offer, problem, unreadable):
             reasons[offer.name] = f"cannot run: {reason}"
         elif offer.name != FALLBACK and problem.needs_gradient and not installed.op(op).derivative:
             reasons[offer.name] = f"should not run: only torch differentiates {op}"
-        elif reason := _ask(offer.should_run, problem):
-            reasons[offer.name] = f"should not run: {reason}"
-        elif winner:
-            reasons[offer.name] = f"can run, but ranks below {winner}"
-        else:
-            winner = offer.name
-    return Explanation(op, problem, winner, reasons, dict(installed.failures))
+    able = [offer for offer in offers if offer.name not in reasons]
+    measured, tuned = installed.tuned.nearest(op, problem), None
+    if measured and _decides(measured, {offer.name for offer in able}):
+        winner, time = measured.winner, measured.milliseconds[measured.winner]
+        tuned = f"{time:g} ms for {measured}, by {installed.tuned.path}"
+        reasons |= {offer.name: _why_it_lost(measured, offer.name) for offer in able}
+    else:
+        objections = {offer.name: _ask(offer.should_run, problem) for offer in able}
+        winner = next(name for name, objection in objections.items() if not objection)
+        below = f"can run, but ranks below {winner}"
+        reasons |= {name: f"should not run: {o}" if o else below for name, o in objections.items()}
+    losers = {offer.name: reasons[offer.name] for offer in offers if offer.name != winner}
+    return Explanation(op, problem, winner, losers, dict(installed.failures), tuned)
+
+
+def _decides(measured: Measurement, able: set[str]) -> bool:
+    """A measurement says nothing about an implementation that could not take part in it."""
+    return measured.winner in able and able <= {*measured.milliseconds, *measured.rejected}
+
+
+def _why_it_lost(measured: Measurement, name: str) -> str:
+    if name in measured.rejected:
+        return f"can run, but was rejected when tuned: {measured.rejected[name]}"
+    return f"can run, but took {measured.milliseconds[name]:g} ms when tuned"
 
 
 def cannot_run(
@@ -50,9 +70,13 @@ def cannot_run(
     if offer.name == FALLBACK:
         return None
     reason = unreadable or _ask(offer.can_run, problem)
-    if problem.needs_gradient and (derivative := installed.op(offer.op).derivative):
-        return reason or _ask(derivative.can_run, problem)
-    return reason
+    return reason or cannot_differentiate(installed.op(offer.op), problem)
+
+
+def cannot_differentiate(op: Op, problem: Problem) -> str | None:
+    if problem.needs_gradient and op.derivative:
+        return _ask(op.derivative.can_run, problem)
+    return None
 
 
 def _ask(condition: Condition, problem: Problem) -> str | None:

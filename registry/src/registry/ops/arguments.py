@@ -1,11 +1,28 @@
 """Argument checks that the tensor ops share. They raise the types that torch raises."""
 
+import functools
 import operator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-from torch import Tensor
+from torch import SymInt, Tensor
 
 SEQUENCES = (list, tuple)
+_Result = TypeVar("_Result")
+
+
+def cached_unless_symbolic(function: Callable[..., _Result]) -> Callable[..., _Result]:
+    """Under `torch.compile` sizes may be symbolic, and those have no hash."""
+    cached = functools.lru_cache(1024, typed=True)(function)
+
+    def lookup(*args: Any) -> _Result:
+        try:
+            return cached(*args)
+        except TypeError:
+            pass  # If it was the function's own error, it comes again.
+        return function(*args)
+
+    return lookup
 
 
 def check_tensor(op: str, x: Any) -> None:
@@ -13,8 +30,9 @@ def check_tensor(op: str, x: Any) -> None:
         raise TypeError(f"{op}: the input must be a Tensor, not {type(x).__name__}")
 
 
-def integer(op: str, name: str, value: Any) -> int:
-    if type(value) is int:
+def integer(op: str, name: str, value: Any) -> Any:
+    """An int, or a symbolic one as it is."""
+    if type(value) is int or type(value) is SymInt:
         return value
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{op}: {name} must be an int, not {type(value).__name__}")
@@ -29,7 +47,7 @@ def flag(op: str, name: str, value: Any) -> bool:
 
 def dimension(op: str, dim: Any, rank: int) -> int:
     """`dim`, counted from the front. A scalar counts as having one dimension."""
-    index, rank = integer(op, "dim", dim), max(rank, 1)
+    index, rank = int(integer(op, "dim", dim)), max(rank, 1)
     if not -rank <= index < rank:
         raise IndexError(f"{op}: dim must be in the range [{-rank}, {rank - 1}], but is {index}")
     return index % rank

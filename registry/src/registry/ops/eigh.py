@@ -8,8 +8,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from registry.deferred import Check, pending_checks
+from registry.ops import aten
 from registry.ops.checks import check_factorisation
-from registry.records import Condition, Implementation, Op
+from registry.ops.derivatives.eigh import EIGH_DERIVATIVE, EIGVALSH_DERIVATIVE
+from registry.ops.matrices import MATRIX_BATCHING, empty_matrices
+from registry.records import Condition, Implementation, Op, trials_in
 
 # torch's type stubs lack these two.
 _LinAlgError = torch.linalg.LinAlgError  # type: ignore[attr-defined]
@@ -93,6 +97,36 @@ def _function(op: str, solve: Solver) -> Callable[..., Any]:
     return function
 
 
+def _deferrable(op: str, solve: Solver) -> Callable[..., Any]:
+    """`_function`, but inside `foreach` it hands its check over and finds nothing to wait for."""
+
+    def solve_unchecked(A: Tensor, request: Request) -> EighEx:
+        result, pending = solve(A, request), pending_checks.get()
+        if pending is None:
+            return result
+        pending.append(Check(result.info, _raise_on_failure))
+        return result._replace(info=torch.empty(0, device="cpu"))
+
+    return _function(op, solve if op == "eigh_ex" else solve_unchecked)
+
+
+def _empty_results(
+    op: str,
+    A: Tensor,
+    UPLO: str = "L",
+    *,
+    subset_by_index: tuple[int, int] | None = None,
+    precision: str = "full",
+) -> Any:
+    *batch, _, n = A.shape
+    count = n if subset_by_index is None else subset_by_index[1] + 1 - subset_by_index[0]
+    values = A.new_empty((*batch, count), dtype=A.dtype.to_real())
+    if op == "eigvalsh":
+        return values
+    pairs = values, empty_matrices(A, n, count)
+    return _Eigh(pairs) if op == "eigh" else EighEx(*pairs, A.new_empty(batch, dtype=torch.int32))
+
+
 def _bind(
     op: str,
     A: Tensor,
@@ -128,7 +162,7 @@ def offer_solver(
     """The records of all three ops, for a plugin's hook."""
 
     def load_function(op: str) -> Callable[..., Any]:
-        return _function(op, load())
+        return _deferrable(op, load())
 
     return [
         Implementation(
@@ -177,7 +211,20 @@ def _torch_solve_all(A: Tensor, request: Request) -> EighEx:
         return EighEx(*(torch.stack(field) for field in zip(*results, strict=True)))
 
 
-OPS = tuple(
-    Op(name, functools.partial(_bind, name), _function(name, guarded(_torch_solve_all)))
-    for name in ("eigh", "eigvalsh", "eigh_ex")
-)
+def _op(name: str) -> Op:
+    checks = name != "eigh_ex"
+    return Op(
+        name,
+        functools.partial(_bind, name),
+        _deferrable(name, guarded(_torch_solve_all)),
+        EIGVALSH_DERIVATIVE if name == "eigvalsh" else EIGH_DERIVATIVE,
+        batching=MATRIX_BATCHING,
+        empty_results=functools.partial(_empty_results, name),
+        waits=checks,
+        replaces=aten.EIGH if name == "eigh" else (),
+        # Speed alone must not hand `eigh_ex` to a library that waits for the GPU.
+        trials=trials_in("registry.tuning.trials", "eigh_family") if checks else None,
+    )
+
+
+OPS = tuple(map(_op, ("eigh", "eigvalsh", "eigh_ex")))

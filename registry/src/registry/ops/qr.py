@@ -1,14 +1,18 @@
 """Contracts of the QR family."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from registry.autograd import NOT_DIFFERENTIABLE
+from registry.ops import aten
 from registry.ops.arguments import check_tensor, flag
 from registry.ops.checks import check_factorisation
-from registry.records import Op, Options
+from registry.ops.derivatives.qr import QR_DERIVATIVE
+from registry.ops.derivatives.reflectors import HOUSEHOLDER_PRODUCT_DERIVATIVE, ORMQR_DERIVATIVE
+from registry.ops.matrices import MATRIX_BATCHING, empty_matrices, shorter_side
+from registry.records import NOT_DIFFERENTIABLE, Op, Options, trials_in
 
 QR = torch.return_types.linalg_qr  # type: ignore[attr-defined]
 """The result of `qr`: `QR((Q, R))`."""
@@ -25,6 +29,11 @@ def _torch_geqrf(A: Tensor, *, precision: str = "full") -> torch.return_types.ge
     return torch.geqrf(A)
 
 
+def _empty_geqrf(A: Tensor, *, precision: str = "full") -> torch.return_types.geqrf:
+    tau = A.new_empty((*A.shape[:-2], shorter_side(A)))
+    return torch.return_types.geqrf((empty_matrices(A, *A.shape[-2:]), tau))
+
+
 def _bind_qr(
     A: Tensor, mode: str = "reduced", *, precision: str = "full"
 ) -> tuple[Tensor, Options]:
@@ -37,6 +46,17 @@ def _bind_qr(
 
 def _torch_qr(A: Tensor, mode: str = "reduced", *, precision: str = "full") -> Any:
     return torch.linalg.qr(A, mode)
+
+
+def _empty_qr(A: Tensor, mode: str = "reduced", *, precision: str = "full") -> Any:
+    m, n = A.shape[-2:]
+    inner = m if mode == "complete" else shorter_side(A)
+    Q = A.new_empty(0) if mode == "r" else empty_matrices(A, m, inner)
+    return QR((Q, empty_matrices(A, inner, n)))
+
+
+def _absent_q(options: dict[str, Any]) -> tuple[int, ...]:
+    return (0,) if options["mode"] == "r" else ()
 
 
 def _check_companion(op: str, name: str, x: Tensor, own_dimensions: int, A: Tensor) -> None:
@@ -93,9 +113,53 @@ def _torch_ormqr(
     return torch.ormqr(A, tau, other, left, transpose)
 
 
+def _empty_ormqr(
+    A: Tensor, tau: Tensor, other: Tensor, left: bool = True, transpose: bool = False
+) -> Tensor:
+    return empty_matrices(A, *other.shape[-2:])
+
+
+_TRIALS = trials_in("registry.tuning.trials", "qr_family")
+
 OPS = (
-    Op("geqrf", _bind_geqrf, _torch_geqrf, NOT_DIFFERENTIABLE),
-    Op("qr", _bind_qr, _torch_qr),
-    Op("householder_product", _bind_householder_product, _torch_householder_product),
-    Op("ormqr", _bind_ormqr, _torch_ormqr),
+    Op(
+        "geqrf",
+        _bind_geqrf,
+        _torch_geqrf,
+        NOT_DIFFERENTIABLE,
+        batching=MATRIX_BATCHING,
+        empty_results=_empty_geqrf,
+        replaces=aten.same_arguments("geqrf", "geqrf", "a"),
+        trials=_TRIALS,
+    ),
+    Op(
+        "qr",
+        _bind_qr,
+        _torch_qr,
+        QR_DERIVATIVE,
+        batching=replace(MATRIX_BATCHING, shared_results=_absent_q),
+        empty_results=_empty_qr,
+        replaces=aten.same_arguments("qr", "linalg_qr", "out"),
+        trials=_TRIALS,
+    ),
+    Op(
+        "householder_product",
+        _bind_householder_product,
+        _torch_householder_product,
+        HOUSEHOLDER_PRODUCT_DERIVATIVE,
+        batching=MATRIX_BATCHING,
+        empty_results=lambda A, tau: empty_matrices(A, *A.shape[-2:]),
+        replaces=aten.same_arguments("householder_product", "linalg_householder_product", "out"),
+        trials=_TRIALS,
+    ),
+    Op(
+        "ormqr",
+        _bind_ormqr,
+        _torch_ormqr,
+        ORMQR_DERIVATIVE,
+        batching=MATRIX_BATCHING,
+        empty_results=_empty_ormqr,
+        replaces=aten.same_arguments("ormqr", "ormqr", "out"),
+        trials=_TRIALS,
+    ),
 )

@@ -13,9 +13,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from registry.autograd import NOT_DIFFERENTIABLE
-from registry.ops.arguments import check_tensor, dimension, flag, several
-from registry.records import Derivative, Forward, Op, Options
+from registry.ops import aten
+from registry.ops.arguments import cached_unless_symbolic, check_tensor, dimension, flag, several
+from registry.records import (
+    NOT_DIFFERENTIABLE,
+    Batching,
+    Derivative,
+    Forward,
+    Op,
+    Options,
+    trials_in,
+)
 
 
 def _bind_trace(input: Tensor) -> tuple[Tensor, Options]:
@@ -49,7 +57,7 @@ def _bind_variance(
     return input, _variance_options(op, input.ndim, unbiased, keepdim, correction, *dims)
 
 
-@functools.lru_cache(1024, typed=True)
+@cached_unless_symbolic
 def _variance_options(
     op: str, rank: int, unbiased: Any, keepdim: Any, correction: Any, *dims: Any
 ) -> Options:
@@ -57,7 +65,7 @@ def _variance_options(
         if correction is not None:
             raise TypeError(f"{op}: give either unbiased or correction, not both")
         correction = flag(op, "unbiased", unbiased)
-    if not isinstance(correction, numbers.Real | None):
+    if not isinstance(correction, numbers.Real | torch.SymInt | torch.SymFloat | None):
         raise TypeError(f"{op}: correction must be a number, not {type(correction).__name__}")
     chosen = [dimension(op, dim, rank) for dim in dims]
     if len(set(chosen)) < len(chosen):
@@ -101,13 +109,31 @@ def _variance_backward(
     return functools.reduce(torch.add, terms).to(x.dtype)
 
 
+def _empty_variance(
+    op: str, x: Tensor, dims: tuple[int, ...], correction: float, keepdim: bool
+) -> Any:
+    shape = [1 if d in dims else n for d, n in enumerate(x.shape) if keepdim or d not in dims]
+    spread = x.new_empty(shape, dtype=x.dtype.to_real())
+    return (spread, x.new_empty(shape)) if op == "var_mean" else spread
+
+
+def _variance_arguments(options: dict[str, Any], count: int, batch: Any) -> dict[str, Any]:
+    return options | {"dim": tuple(dim + len(batch) - count for dim in options["dim"])}
+
+
 def _variance(name: str) -> Op:
+    out = None if name == "var_mean" else "correction_out"
     return Op(
         name,
         functools.partial(_bind_variance, name),
         functools.partial(_torch_variance, getattr(torch, name)),
         Derivative(_variance_backward, saves_input=True, saves_results=name == "std"),
         takes_options=True,
+        batching=Batching(
+            lambda _, options: min(options["dim"], default=None), _variance_arguments
+        ),
+        empty_results=functools.partial(_empty_variance, name),
+        replaces=aten.same_arguments(name, f"{name}.correction", out),
     )
 
 
@@ -127,8 +153,35 @@ def _bind_unique(
     )
 
 
+def _empty_unique(x: Tensor, sorted: bool, inverse: bool, counts: bool, dim: int | None) -> Any:
+    found = torch.library.get_ctx().new_dynamic_size() if x.numel() else 0
+    shape = [found] if dim is None else [found if d == dim else n for d, n in enumerate(x.shape)]
+    extras = [x.shape if dim is None else [x.shape[dim]]] * inverse + [[found]] * counts
+    values, indices = x.new_empty(shape), [x.new_empty(e, dtype=torch.int64) for e in extras]
+    return (values, *indices) if indices else values
+
+
 OPS = (
-    Op("trace", _bind_trace, torch.trace, Derivative(_trace_backward), takes_options=True),
+    Op(
+        "trace",
+        _bind_trace,
+        torch.trace,
+        Derivative(_trace_backward),
+        takes_options=True,
+        replaces=aten.same_arguments("trace", "trace", None),
+        trials=trials_in("registry.tuning.trials", "traces"),
+    ),
     *map(_variance, ("var", "std", "var_mean")),
-    Op("unique", _bind_unique, torch.unique, NOT_DIFFERENTIABLE, takes_options=True),
+    Op(
+        "unique",
+        _bind_unique,
+        torch.unique,
+        NOT_DIFFERENTIABLE,
+        takes_options=True,
+        empty_results=_empty_unique,
+        waits=True,
+        sizes_depend_on_values=True,
+        replaces=aten.UNIQUE,
+        trials=trials_in("registry.tuning.trials", "unique_integers"),
+    ),
 )

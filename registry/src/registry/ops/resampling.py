@@ -6,16 +6,25 @@ and the transpose of the other, so they differentiate each other to any order.
 """
 
 import functools
-import math
 import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch._prims_common import suggest_memory_format
 
-from registry.ops.arguments import SEQUENCES, check_tensor, dimension, flag, integer, several
-from registry.records import Derivative, Forward, Op, Options
+from registry.ops import aten
+from registry.ops.arguments import (
+    SEQUENCES,
+    cached_unless_symbolic,
+    check_tensor,
+    dimension,
+    flag,
+    integer,
+    several,
+)
+from registry.records import Batching, Derivative, Forward, Op, Options
 
 Size = int | Sequence[int] | None
 Scale = float | Sequence[float] | None
@@ -45,7 +54,7 @@ def _options(op: str, shape: Sequence[int], size: Size, scale: Scale, variant: b
     return _checked_options(op, shape, size is None, variant, True, given)
 
 
-@functools.lru_cache(1024, typed=True)
+@cached_unless_symbolic
 def _checked_options(
     op: str, shape: tuple[int, ...], scaled: bool, variant: Any, for_all: bool, *given: Any
 ) -> Options:
@@ -57,14 +66,14 @@ def _checked_options(
         raise ValueError(f"{op}: size or scale_factor must have {axes} entries, not {len(given)}")
     if not scaled:
         scales, size = None, [integer(op, "size", extent) for extent in given]
-    elif all(isinstance(scale, numbers.Real) for scale in given):
+    elif all(isinstance(scale, numbers.Real | torch.SymInt | torch.SymFloat) for scale in given):
         scales = tuple(map(float, given))
-        exact = [extent * scale for extent, scale in zip(shape[2:], scales, strict=True)]
-        size = [int(extent) if math.isfinite(extent) else 0 for extent in exact]
+        pairs = zip(shape[2:], scales, strict=True)
+        size = [torch.sym_int(n * scale) if abs(scale) < 2**63 else 0 for n, scale in pairs]
     else:
         raise TypeError(f"{op}: scale_factor must be numbers, not {given}")
     resize = Resize(tuple(shape), (*shape[:2], *size), scales)
-    if min(*shape[1:], *size) < 1:
+    if any(extent < 1 for extent in (*shape[1:], *size)):
         raise RuntimeError(
             f"{op}: all sizes but the batch's must be greater than 0, "
             f"but the input is {resize.input} and the output {resize.output}"
@@ -137,18 +146,43 @@ def _torch_resize(op: str, x: Tensor, resize: Resize, variant: bool) -> Tensor:
         return getattr(torch.ops.aten, op).default(x, *arguments, *resize.scales or ())
 
 
+def _empty_resized(op: str, x: Tensor, resize: Resize, variant: bool) -> Tensor:
+    shape = resize.input if op.endswith("_backward") else resize.output
+    return torch.empty(
+        shape, dtype=x.dtype, device=x.device, memory_format=suggest_memory_format(x)
+    )
+
+
+def _resize_arguments(
+    op: str, options: dict[str, Any], count: int = 0, batch: tuple[int, ...] = ()
+) -> dict[str, Any]:
+    """The keywords with which `op` gets these options."""
+    arguments = dict(options)
+    resize = arguments.pop("resize")
+    if op.endswith("_backward"):
+        arguments["input_sizes"] = (*batch, *resize.input[count:])
+    scaled = {"scale_factor": resize.scales}
+    return arguments | (scaled if resize.scales else {"size": resize.output[2:]})
+
+
 def _transposed_resize(forward: Forward, gradient: Tensor) -> Tensor:
-    variant = dict(forward.options)
-    resize = variant.pop("resize")
-    size = (None, resize.scales) if resize.scales else (resize.output[2:], None)
-    if forward.op.endswith("_backward"):
-        return forward.get(forward.op.removesuffix("_backward"))(gradient, *size, **variant)
-    return forward.get(f"{forward.op}_backward")(gradient, forward.shape, *size, **variant)
+    op = forward.op
+    op = op.removesuffix("_backward") if op.endswith("_backward") else f"{op}_backward"
+    return forward.get(op)(gradient, **_resize_arguments(op, forward.options))
 
 
 def _resize_op(name: str, bind: Callable[..., tuple[Tensor, Options]]) -> Op:
-    bind, fallback = functools.partial(bind, name), functools.partial(_torch_resize, name)
-    return Op(name, bind, fallback, Derivative(_transposed_resize), takes_options=True)
+    arguments = functools.partial(_resize_arguments, name)
+    return Op(
+        name,
+        functools.partial(bind, name),
+        functools.partial(_torch_resize, name),
+        Derivative(_transposed_resize),
+        takes_options=True,
+        batching=Batching(lambda rank, options: 1, arguments, fixed_rank=True),
+        empty_results=functools.partial(_empty_resized, name),
+        replaces=aten.resizing(name),
+    )
 
 
 def _bind_unfold_backward(
@@ -160,7 +194,7 @@ def _bind_unfold_backward(
     return grad, options
 
 
-@functools.lru_cache(1024, typed=True)
+@cached_unless_symbolic
 def _windows(dim: Any, size: Any, step: Any, *input_sizes: Any) -> tuple[tuple[int, ...], Options]:
     """The shape of `x.unfold(dim, size, step)`, and the options of its backward pass."""
     op = "unfold_backward"
@@ -172,7 +206,7 @@ def _windows(dim: Any, size: Any, step: Any, *input_sizes: Any) -> tuple[tuple[i
     dim = dimension(op, dim, len(sizes))
     if step < 1:
         raise ValueError(f"{op}: step must be greater than 0, but is {step}")
-    if min(sizes, default=0) < 0:
+    if any(extent < 0 for extent in sizes):
         raise RuntimeError(f"{op}: input_sizes has a negative dimension: {sizes}")
     length = sizes[dim] if sizes else 1
     if not 0 <= size <= length:
@@ -183,6 +217,14 @@ def _windows(dim: Any, size: Any, step: Any, *input_sizes: Any) -> tuple[tuple[i
 
 def _unfold(forward: Forward, gradient: Tensor) -> Tensor:
     return gradient.unfold(*(forward.options[name] for name in ("dim", "size", "step")))
+
+
+def _before_the_windows(rank: int, options: dict[str, Any]) -> int | None:
+    return options["dim"] if options["input_sizes"] else None
+
+
+def _unfold_arguments(options: dict[str, Any], count: int, batch: Any) -> dict[str, Any]:
+    return options | {"input_sizes": (*batch, *options["input_sizes"][count:]), "dim": len(batch)}
 
 
 OPS = (
@@ -198,5 +240,8 @@ OPS = (
         torch.ops.aten.unfold_backward.default,
         Derivative(_unfold),
         takes_options=True,
+        batching=Batching(_before_the_windows, _unfold_arguments),
+        empty_results=lambda grad, input_sizes, dim, size, step: grad.new_empty(input_sizes),
+        replaces=aten.same_arguments("unfold_backward", "unfold_backward", None),
     ),
 )

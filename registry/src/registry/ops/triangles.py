@@ -5,8 +5,9 @@ import functools
 import torch
 from torch import Tensor
 
-from registry.ops.arguments import check_tensor, integer
-from registry.records import Derivative, Forward, Op, Options
+from registry.ops import aten
+from registry.ops.arguments import cached_unless_symbolic, check_tensor, integer
+from registry.records import Batching, Derivative, Forward, Op, Options, trials_in
 
 
 def _bind(op: str, input: Tensor, diagonal: int = 0) -> tuple[Tensor, Options]:
@@ -27,7 +28,7 @@ def _bind_in_place(op: str, input: Tensor, diagonal: int = 0) -> tuple[Tensor, O
     return bound
 
 
-@functools.lru_cache(1024)
+@cached_unless_symbolic
 def _overlaps_itself(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
     axes = sorted((stride, size) for stride, size in zip(strides, shape, strict=True) if size > 1)
     count, span, interleaved = 1, 1, 0
@@ -37,6 +38,8 @@ def _overlaps_itself(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
         count, span = count * size, span + (size - 1) * stride
         if count > span:
             return True
+    if not interleaved:
+        return False
     # An axis that steps over all the faster ones causes no overlap. The others are enumerated.
     offsets = torch.zeros(1, dtype=torch.int64, device="cpu")
     for stride, size in axes[:interleaved]:
@@ -49,14 +52,28 @@ def _backward(forward: Forward, gradient: Tensor) -> Tensor:
 
 
 def _ops(name: str) -> tuple[Op, Op]:
-    in_place = f"{name}_"
-    bind, bind_in_place = (
-        functools.partial(_bind, name),
-        functools.partial(_bind_in_place, in_place),
-    )
+    in_place, trials = f"{name}_", trials_in("registry.tuning.trials", "triangles")
     return (
-        Op(name, bind, getattr(torch, name), Derivative(_backward), takes_options=True),
-        Op(in_place, bind_in_place, getattr(Tensor, in_place), takes_options=True),
+        Op(
+            name,
+            functools.partial(_bind, name),
+            getattr(torch, name),
+            Derivative(_backward),
+            takes_options=True,
+            batching=Batching(lambda rank, options: rank - 2),
+            empty_results=lambda x, diagonal: x.new_empty(x.shape),
+            replaces=aten.same_arguments(name, name, "out"),
+            trials=trials,
+        ),
+        Op(
+            in_place,
+            functools.partial(_bind_in_place, in_place),
+            getattr(Tensor, in_place),
+            takes_options=True,
+            out_of_place=name,
+            replaces=aten.same_arguments(in_place, in_place, None),
+            trials=trials,
+        ),
     )
 
 

@@ -11,6 +11,7 @@ from registry.testing.accuracy import (
 )
 from registry.testing.catalogue import KINDS, SCALES, matrices, symmetric_matrices
 from registry.testing.interpreter import interpret
+from registry.testing.operators import opcheck
 from registry.testing.ratios import eigh_ratios, factor_ratios, qr_ratios
 from registry.testing.timing import median_ms
 
@@ -26,6 +27,7 @@ __all__ = [
     "interpret",
     "matrices",
     "median_ms",
+    "opcheck",
     "qr_ratios",
     "symmetric_matrices",
 ]

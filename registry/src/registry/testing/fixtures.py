@@ -5,6 +5,7 @@ the former. Tests marked `compiles` need Triton's compiler, which `--no-interpre
 """
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ import torch
 from registry.hardware import describe
 from registry.testing.interpreter import interpret
 from registry.testing.timing import Stopwatch, median_ms
+from registry.tuning.storage import PATH_VARIABLE
 
 _COMPARISONS = pytest.StashKey[list[tuple[str, float, dict[str, float]]]]()
 
@@ -26,6 +28,8 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "gpu: needs an NVIDIA GPU")
     config.addinivalue_line("markers", "compiles: needs Triton's compiler, but no GPU")
     config.stash[_COMPARISONS] = []
+    # What a developer has tuned must not change what the tests select.
+    os.environ[PATH_VARIABLE] = ""
     if not torch.cuda.is_available() and not config.getoption("--no-interpreter"):
         interpret()
 

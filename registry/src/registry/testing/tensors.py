@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -62,6 +63,17 @@ def opinfo_samples(
 
     (entry,) = (op for op in op_db if (op.name, op.variant_test_name) == (name, variant))
     return entry.sample_inputs(str(device), dtype)
+
+
+@contextmanager
+def tf32_allowed() -> Iterator[None]:
+    """Lets torch's own matrix products use TF32, as most training scripts do."""
+    matmul = torch.backends.cuda.matmul
+    before, matmul.allow_tf32 = matmul.allow_tf32, True
+    try:
+        yield
+    finally:
+        matmul.allow_tf32 = before
 
 
 def assert_same(result: Any, expected: Any) -> None:

@@ -1,0 +1,1 @@
+"""`torch.compile`: each call becomes one operator, which selects when it runs."""

@@ -1,0 +1,104 @@
+"""`torch.ops.registry.call`: a registry call, as tracers and dispatch modes see it."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._subclasses import FakeTensorMode
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+from registry.autograd import differentiably
+from registry.calls import Call
+from registry.compiling.encoding import Size, decode, encode
+from registry.compiling.skipping import never_compiled
+
+_SCHEMA = "(Tensor[] tensors, SymInt[] sizes, str call) -> Tensor[]"
+_library = torch.library.Library("registry", "DEF")
+
+_structures: dict[str, Any] = {}
+"""The operator returns a flat list. Its kernels leave the structure of several results here."""
+
+
+def as_operator(call: Call, tensors: Sequence[Tensor]) -> tuple[Any, tuple[Any, ...]]:
+    """The operator that makes the call, and its arguments."""
+    overloads = torch.ops.registry.call
+    overload = overloads.waiting if call.contract.waits else overloads.default
+    return overload, (list(tensors), *encode(call))
+
+
+def through_operator(call: Call, *tensors: Tensor) -> Any:
+    overload, arguments = as_operator(call, tensors)
+    results, structure = overload(*arguments), _structures.get(arguments[-1])
+    return results[0] if structure is None else tree_unflatten(results, structure)
+
+
+def _flattened(results: Any, text: str) -> list[Tensor]:
+    if isinstance(results, Tensor):
+        return [results]
+    tensors, _structures[text] = tree_flatten(results)
+    return tensors
+
+
+def _fake_kernel(tensors: list[Tensor], sizes: list[Size], text: str) -> list[Tensor]:
+    call = decode(sizes, text)
+    rule = call.contract.empty_results or call.contract.fallback
+    with torch._C._DisableAutocast():
+        return _flattened(call.apply(rule, tensors), text)
+
+
+@never_compiled
+def _kernel(tensors: list[Tensor], sizes: list[Size], text: str) -> list[Tensor]:
+    call = decode(sizes, text)
+    flat = _flattened(call.run(*tensors), text)
+    if call.contract.sizes_depend_on_values:
+        return [result.contiguous() for result in flat]
+    layouts = ((x.shape, x.stride(), x.dtype, x.device) for x in tensors)
+    return list(map(_with_strides, flat, _promised_strides(tuple(sizes), text, *layouts)))
+
+
+@functools.lru_cache(4096)
+def _promised_strides(sizes: tuple[Size, ...], text: str, *layouts: Any) -> list[tuple[int, ...]]:
+    """Compiled code relies on the shape rule's strides, whichever implementation runs."""
+    with FakeTensorMode():
+        tensors = [
+            torch.empty_strided(shape, strides, dtype=dtype, device=device)
+            for shape, strides, dtype, device in layouts
+        ]
+        return [result.stride() for result in _fake_kernel(tensors, list(sizes), text)]
+
+
+def _with_strides(x: Tensor, strides: tuple[int, ...]) -> Tensor:
+    if x.stride() == strides:
+        return x
+    if all(size < 2 or a == b for size, a, b in zip(x.shape, x.stride(), strides, strict=True)):
+        return x.as_strided(x.shape, strides)
+    return x.new_empty_strided(x.shape, strides).copy_(x)
+
+
+@never_compiled
+def _autograd_kernel(
+    overload: Any, keys: Any, tensors: list[Tensor], sizes: list[Size], text: str
+) -> list[Tensor]:
+    def below(*inputs: Tensor) -> list[Tensor]:
+        with torch._C._AutoDispatchBelowAutograd():
+            return overload.redispatch(keys & torch._C._after_autograd_keyset, inputs, sizes, text)
+
+    if not (torch.is_grad_enabled() and any(x.requires_grad for x in tensors)):
+        return below(*tensors)
+    call = decode(sizes, text)
+    return differentiably(call, call.options(tensors), below, tensors)
+
+
+def _define(overload: str, *tags: torch.Tag) -> None:
+    name = "call" if overload == "default" else f"call.{overload}"
+    _library.define(name + _SCHEMA, tags=(torch.Tag.pt2_compliant_tag, *tags))
+    _library.impl(name, _kernel, "CompositeExplicitAutograd")
+    autograd = functools.partial(_autograd_kernel, getattr(torch.ops.registry.call, overload))
+    _library.impl(name, autograd, "Autograd", with_keyset=True)
+    torch.library.register_fake(f"registry::{name}", _fake_kernel, lib=_library)
+
+
+_define("default")
+_define("waiting", torch.Tag.cudagraph_unsafe)

@@ -1,0 +1,65 @@
+"""The operators of torch's dispatcher that each built-in op replaces under `override`.
+
+They sit below autograd, so torch's own derivatives apply, and what those call comes here too. The
+dispatcher leaves out arguments that have their default value.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from registry.records import AtenOperator, LeftToTorch
+
+Run = Callable[..., Any]
+
+
+def same_arguments(op: str, name: str, out: str | None) -> tuple[AtenOperator]:
+    return (AtenOperator(name, out, lambda run, *args, **kwargs: run(op, *args, **kwargs)),)
+
+
+def _eigh(run: Run, A: Tensor, UPLO: str = "L", compute_v: bool = True) -> Any:
+    return run("eigh", A, UPLO) if compute_v else (run("eigvalsh", A, UPLO), A.new_empty(0))
+
+
+def _unique(
+    run: Run, x: Tensor, sorted: bool = True, inverse: bool = False, counts: bool = False
+) -> tuple[Tensor, ...]:
+    results = run("unique", x, sorted, inverse, counts)
+    values, *extras = results if inverse or counts else (results,)
+    unwanted = functools.partial(x.new_empty, 0, dtype=torch.int64)
+    return values, extras[0] if inverse else unwanted(), extras[-1] if counts else unwanted()
+
+
+EIGH = (AtenOperator("_linalg_eigh", "eigenvalues", _eigh),)
+UNIQUE = (AtenOperator("_unique2", None, _unique),)
+
+
+def _resize(op: str, exact: bool, run: Run, x: Tensor, size: list[int], *rest: Any) -> Tensor:
+    backward = op.endswith("_backward")
+    input_sizes, rest = (rest[:1], rest[1:]) if backward else ((), rest)
+    variant, scales = {"exact": exact}, rest
+    if "bilinear" in op:
+        variant, scales = {"align_corners": rest[0]}, rest[1:]
+    if not scales:
+        result = run(op, x, *input_sizes, size, **variant)
+    else:
+        # aten takes a size and scales that need not agree, as `F.interpolate`'s always do.
+        extents = (input_sizes[0] if backward else x.shape)[2:]
+        pairs = zip(extents, scales, strict=False)
+        if [extent * (scale or 0) // 1 for extent, scale in pairs] != size:
+            raise LeftToTorch
+        result = run(op, x, *input_sizes, None, scales, **variant)
+    # This is the one pass in which torch drops a channels-last format.
+    return result.contiguous() if op == "upsample_nearest3d_backward" else result
+
+
+def resizing(op: str) -> tuple[AtenOperator, ...]:
+    out = "grad_input" if op.endswith("_backward") else "out"
+    operators = [AtenOperator(op, out, functools.partial(_resize, op, False))]
+    if "nearest" in op:
+        name = "_" + op.replace("nearest", "nearest_exact")
+        operators.append(AtenOperator(name, out, functools.partial(_resize, op, True)))
+    return tuple(operators)

@@ -1,0 +1,1 @@
+"""The backward passes of the factorisations. They follow torch's conventions, complex included."""

@@ -1,0 +1,143 @@
+"""`override`: the plugins' kernels in place of torch's own, in torch's dispatcher."""
+
+import functools
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from registry.bypass import bypass
+from registry.compiling.skipping import never_compiled
+from registry.plugins import FALLBACK, installed, suggest
+from registry.records import AtenOperator, LeftToTorch
+from registry.routing import router
+
+_REFUSALS = (TypeError, ValueError, IndexError, RuntimeError)
+"""What an op's argument checks raise."""
+
+
+class _Overrides:
+    """The blocks that are open, in any thread. The first replaces kernels, the last restores."""
+
+    def __init__(self) -> None:
+        self.preferred: tuple[str, ...] = ()
+        """That of the latest block."""
+        self._open: dict[object, tuple[str, ...]] = {}
+        self._lock = threading.Lock()
+        self._library: Any = None
+
+    def enter(self, block: object, preferred: tuple[str, ...]) -> None:
+        with self._lock:
+            if not self._open:
+                self._library = _replace_kernels()
+            self._open[block] = self.preferred = preferred
+
+    def leave(self, block: object) -> None:
+        with self._lock:
+            del self._open[block]
+            self.preferred = next(reversed(self._open.values()), ())
+            if not self._open:
+                self._library._destroy()
+
+
+_overrides = _Overrides()
+
+
+@contextmanager
+def override(*preferred: str) -> Iterator[None]:
+    """Inside this block, torch's own functions run on the installed kernels, in every thread.
+
+    A call stays with torch where `get` would select torch. The `preferred` implementations run
+    every call that they can.
+    """
+    names = installed().names
+    for name in preferred:
+        if name not in names:
+            raise LookupError(f"no implementation is named {name!r}. {suggest(name, names)}")
+    block = object()
+    _overrides.enter(block, preferred)
+    try:
+        yield
+    finally:
+        _overrides.leave(block)
+
+
+def _replace_kernels() -> torch.library.Library:
+    served = {offer.op for offer in installed().implementations if offer.name != FALLBACK}
+    operators = [operator for op in sorted(served) for operator in installed().op(op).replaces]
+    backends = ("CPU", "CUDA") if torch.backends.cuda.is_built() else ("CPU",)
+    library = torch.library.Library("aten", "IMPL")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        for name, compute in (overload for each in operators for overload in _overloads(each)):
+            for backend in backends:
+                original = torch.library.get_kernel(f"aten::{name}", backend)
+                kernel = functools.partial(_kernel, compute, original)
+                library.impl(name, kernel, backend, with_keyset=True)
+    return library
+
+
+def _overloads(operator: AtenOperator) -> Iterator[tuple[str, Callable[..., Any]]]:
+    compute = functools.partial(operator.kernel, _run)
+    yield operator.name, compute
+    if operator.out:
+        packet = operator.name.partition(".")[0]
+        schema = getattr(getattr(torch.ops.aten, packet), operator.out)._schema
+        outs = [argument.name for argument in schema.arguments if argument.is_out]
+        yield f"{packet}.{operator.out}", functools.partial(_compute_into, compute, outs)
+
+
+@never_compiled
+def _kernel(
+    compute: Callable[..., Any], original: Any, keys: Any, *args: Any, **kwargs: Any
+) -> Any:
+    if not bypass.active:
+        # A plugin may itself call the function that it replaces.
+        bypass.active = True
+        try:
+            return compute(*args, **kwargs)
+        except LeftToTorch:
+            pass
+        finally:
+            bypass.active = False
+    return original.call_boxed(keys, *args, **kwargs)
+
+
+def _run(op: str, *args: Any, **kwargs: Any) -> Any:
+    try:
+        x, route = router(op, None, _overrides.preferred).route(args, kwargs)
+    except _REFUSALS:
+        _leave_bad_arguments_to_torch(op, args, kwargs)
+        raise
+    if route.name == FALLBACK:
+        raise LeftToTorch
+    return route.run(x, args, kwargs)
+
+
+def _leave_bad_arguments_to_torch(op: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """torch then raises its own error. A plugin that fails to load is not hidden like this."""
+    try:
+        installed().op(op).bind(*args, **kwargs)
+    except _REFUSALS:
+        raise LeftToTorch from None
+
+
+def _compute_into(compute: Callable[..., Any], names: list[str], *args: Any, **kwargs: Any) -> Any:
+    outs = [kwargs.pop(name) for name in names]
+    results = compute(*args, **kwargs)
+    pairs = list(zip(outs, [results] if isinstance(results, Tensor) else results, strict=True))
+    for out, result in pairs:
+        # Each op has its own rules for casting, and for resizing a tensor that holds data.
+        if (out.dtype, out.device) != (result.dtype, result.device):
+            raise LeftToTorch
+        if out.numel() and out.shape != result.shape:
+            raise LeftToTorch
+    for out, result in pairs:
+        if out.shape != result.shape:
+            out.resize_(result.shape).as_strided_(result.shape, result.stride())
+        out.copy_(result)
+    return outs[0] if len(outs) == 1 else tuple(outs)

@@ -1,0 +1,1 @@
+"""`python -m registry tune`, and the file of measured winners that selection reads."""
