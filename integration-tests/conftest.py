@@ -3,10 +3,17 @@ import shutil
 import subprocess
 import sysconfig
 import venv
+from dataclasses import replace
+from functools import partial
 from importlib.metadata import distributions
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
+import torch
+
+from registry.dispatch import forget
+from registry.plugins import installed
 
 ROOT = Path(__file__).parent.parent
 
@@ -54,3 +61,38 @@ def python(tmp_path, third_party):
     site = Path(sysconfig.get_path("purelib", "venv", {"base": home}))
     (site / "third-party.pth").write_text(str(third_party))
     return lambda *arguments: run(home / "bin/python", *arguments, cwd=tmp_path)
+
+
+class KernelCall(NamedTuple):
+    impl: str
+    op: str
+    dtype: torch.dtype
+    succeeded: bool
+
+
+@pytest.fixture
+def kernel_calls():
+    """Every call that a plugin gets during the test."""
+    calls = []
+
+    def load_recording(offer):
+        function = offer.load()
+
+        def recording(x, *args, **kwargs):
+            call = KernelCall(offer.name, offer.op, x.dtype, succeeded=False)
+            try:
+                results = function(x, *args, **kwargs)
+                call = call._replace(succeeded=True)
+                return results
+            finally:
+                calls.append(call)
+
+        return recording
+
+    forget()
+    installed().implementations = [
+        offer if offer.name == "torch" else replace(offer, load=partial(load_recording, offer))
+        for offer in installed().implementations
+    ]
+    yield calls
+    forget()

@@ -1,5 +1,7 @@
 """A call that needs a gradient gets the right one, or goes to torch, or raises."""
 
+import weakref
+
 import pytest
 import torch
 from torch.autograd import forward_ad, gradcheck, gradgradcheck
@@ -54,6 +56,11 @@ def test_changing_a_saved_result_is_noticed(x):
     growth.add_(1)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         growth.sum().backward()
+
+
+def test_results_are_freed_without_the_garbage_collector(x):
+    growth = weakref.ref(registry.get("grow")(x)[0])
+    assert growth() is None
 
 
 def test_what_the_derivative_does_not_cover_goes_to_torch(x):

@@ -34,8 +34,8 @@ def overlap(jobs: Sequence[Job], run: Callable[[Job], Sequence[Tensor]]) -> None
         for task in sorted(stream_of, key=lambda task: -jobs[task].cost):
             with torch.cuda.stream(stream_of[task]):
                 kept = run(jobs[task])
-            if stream_of[task] != current:
-                for x in kept:
+            for x in kept:
+                if x.is_cuda and stream_of[task] in sides:
                     x.record_stream(current)
     finally:
         for side in sides:

@@ -68,3 +68,65 @@ SAMPLES = (
     _sample("upsample_bilinear2d_backward", (2, 1, 3, 4), input_sizes=(2, 1, 2, 2), size=(3, 4)),
     _sample("unfold_backward", (2, 3, 3), input_sizes=(2, 7), dim=1, size=3, step=2),
 )
+
+
+def _resize(x: Tensor, channels_last: bool = False, **keywords: Any) -> Tensor:
+    x = x.movedim(1, -1).contiguous().movedim(-1, 1) if channels_last else x
+    return torch.nn.functional.interpolate(x, **keywords)
+
+
+def _resize_backward(x: Tensor, **keywords: Any) -> Tensor:
+    result = _resize(x.requires_grad_(), channels_last=True, **keywords)
+    (gradient,) = torch.autograd.grad(result, x, result.detach())
+    return gradient
+
+
+def _volume_backward(A: Tensor) -> Tensor:
+    grad = A.view(1, 2, 2, 4, 2).contiguous(memory_format=torch.channels_last_3d)
+    return torch.ops.aten.upsample_nearest3d_backward(grad, [2, 4, 2], [1, 2, 2, 2, 2])
+
+
+def _istft(A: Tensor) -> Tensor:
+    return torch.istft(torch.complex(A[0], A[1]), 6, 2, window=A.new_ones(6))
+
+
+def _unsigned(values: Tensor, vectors: Tensor) -> tuple[Tensor, Tensor]:
+    return values, vectors.abs()
+
+
+TORCH_CALLS: dict[str, tuple[str, Callable[[Tensor], Any]]] = {
+    "geqrf": ("geqrf", torch.geqrf),
+    "qr": ("qr", lambda A: torch.linalg.qr(A[..., :3])),
+    "qr-r": ("qr", lambda A: torch.linalg.qr(A, mode="r")),
+    "qr-empty": ("qr", lambda A: torch.linalg.qr(A[..., :0], mode="complete")),
+    "orgqr": ("householder_product", lambda A: torch.orgqr(*torch.geqrf(A))),
+    "ormqr": ("ormqr", lambda A: torch.ormqr(*torch.geqrf(A), A, left=False)),
+    "eigh": ("eigh", lambda A: _unsigned(*torch.linalg.eigh(A, "U"))),
+    "eigvalsh": ("eigvalsh", torch.linalg.eigvalsh),
+    "tril": ("tril", lambda A: A.mT.tril()),
+    "triu_": ("triu_", lambda A: A.mT.triu_(1)),
+    "trace": ("trace", lambda A: A[0].trace()),
+    "var": ("var", lambda A: A.permute(2, 1, 0).var(1, unbiased=False)),
+    "std": ("std", torch.std),
+    "var_mean": ("var_mean", lambda A: torch.var_mean(A, (0, 2), keepdim=True)),
+    "unique": ("unique", lambda A: A.long().unique()),
+    "unique-counts": ("unique", lambda A: A.long().unique(return_counts=True)),
+    "unique-inverse": ("unique", lambda A: A.round().abs().unique(return_inverse=True)),
+    "bilinear": ("upsample_bilinear2d", lambda A: _resize(A[None], size=7, mode="bilinear")),
+    "nearest": ("upsample_nearest2d", lambda A: _resize(A[None], True, scale_factor=1.7)),
+    "nearest-exact": (
+        "upsample_nearest3d",
+        lambda A: _resize(A[None, None], scale_factor=(1.0, 1.5, 0.5), mode="nearest-exact"),
+    ),
+    "bilinear-backward": (
+        "upsample_bilinear2d_backward",
+        lambda A: _resize_backward(A[None], scale_factor=1.5, mode="bilinear", align_corners=True),
+    ),
+    "nearest-backward": (
+        "upsample_nearest2d_backward",
+        lambda A: _resize_backward(A[None], size=(8, 3), mode="nearest-exact"),
+    ),
+    "volume-backward": ("upsample_nearest3d_backward", _volume_backward),
+    "istft": ("unfold_backward", _istft),
+}
+"""Plain torch on a float tensor of 2 x 4 x 4, and the op that it reaches under `override`."""

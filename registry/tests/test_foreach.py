@@ -1,0 +1,127 @@
+"""`foreach` in one process. Its streams and process groups are in the integration tests."""
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.linalg import LinAlgError
+
+import registry
+from registry.ragged.jobs import share
+from registry.ragged.packing import Manifest
+from registry.testing import symmetric_matrices
+from registry.testing.samples import SAMPLES
+from registry.testing.tensors import assert_same, random_tensor
+
+CPU = torch.device("cpu")
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=30)
+shapes = st.lists(st.integers(0, 3), min_size=2, max_size=3)
+dtypes = st.sampled_from([torch.float32, torch.float64, torch.complex64])
+
+
+def statistics(*sizes):
+    return [symmetric_matrices("covariance", n, seed=seed)[0] for seed, n in enumerate(sizes)]
+
+
+@seeded
+@given(
+    st.lists(st.tuples(shapes, dtypes), max_size=4), st.sampled_from(["reduced", "r"]), st.randoms()
+)
+def test_any_list_gives_the_loops_results_in_order(kinds, mode, rng):
+    kinds = rng.sample(kinds * 2, 2 * len(kinds))
+    tensors = [random_tensor(shape, dtype, CPU, k) for k, (shape, dtype) in enumerate(kinds)]
+    expected = [torch.linalg.qr(A, mode) for A in tensors]
+    torch.testing.assert_close(registry.foreach("qr", iter(tensors), mode=mode), expected)
+
+
+@pytest.mark.parametrize("sample", [s for s in SAMPLES if len(s.shapes) == 1], ids=str)
+def test_every_op(opaque, sample):
+    tensors = [sample.tensors(torch.float64, CPU, seed)[0] for seed in range(3)]
+    expected = [registry.get(sample.op)(x.clone(), **sample.keywords) for x in tensors]
+    opaque.clear()
+    results = registry.foreach(sample.op, tensors, impl="opaque", **sample.keywords)
+    torch.testing.assert_close(results, expected, check_stride=True)
+    assert type(results[0]) is type(expected[0])
+    assert len(opaque) == (3 if sample.op in ("trace", "unique", "triu_") else 1)
+
+
+def test_equal_shapes_become_one_call(opaque):
+    registry.foreach("eigh", statistics(3, 5, 3, 4, 3, 5))
+    assert sorted(shape for _, shape in opaque) == [(2, 5, 5), (3, 3, 3), (4, 4)]
+
+
+def test_a_tensor_among_the_keywords_serves_every_entry(opaque):
+    tensors, tau = statistics(3, 3), torch.tensor([1.0, 0.5])
+    expected = [torch.linalg.householder_product(A, tau) for A in tensors]
+    torch.testing.assert_close(registry.foreach("householder_product", tensors, tau=tau), expected)
+
+
+def test_a_memory_format_survives(opaque):
+    images = [torch.ones(1, 2, 2, 2).contiguous(memory_format=torch.channels_last)] * 2
+    for result in registry.foreach("upsample_nearest2d", images, size=3):
+        assert result.is_contiguous(memory_format=torch.channels_last)
+
+
+@pytest.mark.parametrize("op", ["eigh", "eigvalsh"])
+def test_the_first_failure_is_named_after_everything_ran(opaque, op):
+    tensors = statistics(3, 4, 3, 3, 5)
+    tensors[1] = torch.stack([tensors[1], tensors[1] * torch.nan])
+    tensors[3][0, 0] = torch.inf
+    with pytest.raises(LinAlgError, match=rf"{op}: tensors\[1\]: \(Batch element 1\).*NaN or Inf"):
+        registry.foreach(op, tensors)
+    assert len(opaque) == 3
+    with pytest.raises(LinAlgError, match=r"tensors\[1\]: The matrix holds"):
+        registry.foreach(op, tensors[2:])
+    with pytest.raises(LinAlgError):
+        registry.get(op)(tensors[3])
+    assert [int(r.info) for r in registry.foreach("eigh_ex", tensors[2:])] == [0, -1, 0]
+
+
+def test_gradients_reach_the_entries_that_need_them(opaque):
+    tensors = statistics(3, 3, 3)
+    leaves = [tensors[0].requires_grad_(), tensors[2].requires_grad_()]
+    values = registry.foreach("eigvalsh", tensors)
+    assert [x.requires_grad for x in values] == [True, False, True]
+    gradients = torch.autograd.grad(sum(x.square().sum() for x in values), leaves)
+    torch.testing.assert_close(gradients, tuple(2 * A for A in leaves))
+
+
+def test_it_works_under_vmap(opaque):
+    stacks = [torch.stack(statistics(n, n)) for n in (3, 3, 2)]
+    results = torch.vmap(lambda *tensors: registry.foreach("eigvalsh", tensors))(*stacks)
+    torch.testing.assert_close(results, [torch.linalg.eigvalsh(A) for A in stacks])
+
+
+@pytest.mark.parametrize(
+    ("tensors", "error", "cause"),
+    [
+        (torch.ones(2, 3, 3), TypeError, "takes a list of tensors"),
+        ([torch.eye(2), None], TypeError, r"tensors\[1\] must be a Tensor, not NoneType"),
+        ([torch.eye(2), torch.ones(2, 3)], RuntimeError, r"(?s)square.*tensors\[1\]"),
+    ],
+)
+def test_a_bad_list_is_refused_before_anything_runs(opaque, tensors, error, cause):
+    with pytest.raises(error, match=cause):
+        registry.foreach("eigh", tensors)
+    assert not opaque
+
+
+@seeded
+@given(st.lists(st.integers(0, 1000)), st.integers(1, 5))
+def test_shares_hold_every_task_once_and_differ_by_at_most_one_task(costs, workers):
+    shares = share(costs, workers)
+    assert sorted(task for tasks in shares for task in tasks) == list(range(len(costs)))
+    loads = [sum(costs[task] for task in tasks) for tasks in shares]
+    assert max(loads) - min(loads) <= max(costs, default=0)
+
+
+@seeded
+@given(st.lists(st.tuples(shapes, dtypes | st.just(torch.int8)), max_size=4))
+def test_results_survive_packing(kinds):
+    results = [random_tensor(shape, dtype, CPU).mT for shape, dtype in kinds]
+    manifest = Manifest.of(results)
+    buffer = manifest.allocate(CPU)
+    manifest.pack(results, buffer)
+    unpacked = manifest.unpack(buffer.clone())
+    assert_same(unpacked, results)
+    assert all(x.mT.is_contiguous() for x in unpacked)
