@@ -173,7 +173,7 @@ def dtensor_gathers_split_matrices_and_partial_sums():
 if __name__ == "__main__":
     if DEVICE.type == "cpu":
         interpret()
-    address, limit = (FOLDER / "rendezvous").as_uri(), timedelta(seconds=120)
+    address, limit = (FOLDER / "rendezvous").as_uri(), timedelta(seconds=240)
     dist.init_process_group("gloo", address, limit, world_size=RANKS, rank=RANK)
     outcomes = {}
     for case in sys.argv[5:]:

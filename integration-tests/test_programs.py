@@ -52,8 +52,8 @@ def fresh_compiler():
 @pytest.mark.parametrize("sample", [s for s in SAMPLES if s.differentiable], ids=str)
 def test_a_kernels_gradient_and_tangent_are_torchs(sample, device):
     tensors = tuple(sample.tensors(torch.float64, device))
-    leaves = [x.clone().requires_grad_() for x in tensors]
-    expected = torch.autograd.grad(even_loss(sample.function("torch")(*leaves)), leaves)
+    leaves, function = [x.clone().requires_grad_() for x in tensors], sample.function("torch")
+    expected = torch.autograd.grad(even_loss(function(*(x.cpu() for x in leaves))), leaves)
     function = sample.function(kernel_for(sample.op))
     gradients = torch.autograd.grad(even_loss(function(*leaves)), leaves)
     torch.testing.assert_close(gradients, expected)
@@ -131,12 +131,15 @@ def test_inductor_trains_through_the_kernels(mode, device):
 @pytest.mark.parametrize("name", TORCH_CALLS)
 def test_override_reaches_a_kernel_with_torchs_values_and_strides(name, device, kernel_calls):
     op, call = TORCH_CALLS[name]
-    A = random_tensor((2, 4, 4), torch.float32, torch.device("cpu")).to(device)
-    expected = call(A.clone())
+    A = random_tensor((2, 4, 4), torch.float32, torch.device("cpu"))
     with registry.override(*OURS):
-        results = call(A.clone())
+        results = call(A.to(device, copy=True))
     assert op in [call.op for call in kernel_calls]
-    torch.testing.assert_close(results, expected, check_stride=True, rtol=1e-5, atol=1e-5)
+    # The signs are LAPACK's, which the GPU's libraries need not share.
+    torch.testing.assert_close(results, call(A.clone()), check_device=False, rtol=1e-5, atol=1e-5)
+    assert tree_map(torch.Tensor.stride, results) == tree_map(
+        torch.Tensor.stride, call(A.to(device))
+    )
 
 
 @pytest.mark.gpu

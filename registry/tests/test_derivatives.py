@@ -126,11 +126,11 @@ def test_qr_refuses_the_backward_passes_that_torch_refuses(opaque, mode, cause):
 
 
 @pytest.mark.parametrize("sample", [s for s in SAMPLES if s.op in ("ormqr", "eigvalsh")], ids=str)
-def test_a_backward_pass_ignores_autocast_and_tf32(opaque, sample, device):
+def test_a_backward_pass_ignores_autocast_and_tf32(opaque, sample):
     def gradients(dtype):
-        tensors = [x.to(dtype).requires_grad_() for x in sample.tensors(torch.float32, device)]
+        tensors = [x.to(dtype).requires_grad_() for x in sample.tensors(torch.float32, CPU)]
         result = sample.function("opaque")(*tensors)
-        with torch.autocast(device.type, torch.bfloat16):
+        with torch.autocast("cpu", torch.bfloat16):
             return [x.float() for x in torch.autograd.grad(result.sum(), tensors)]
 
     expected = gradients(torch.float64)

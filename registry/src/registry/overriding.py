@@ -3,6 +3,7 @@
 import functools
 import threading
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -18,6 +19,7 @@ from registry.routing import router
 
 _REFUSALS = (TypeError, ValueError, IndexError, RuntimeError)
 """What an op's argument checks raise."""
+_GENERATIONS_KEPT = 256
 
 
 class _Overrides:
@@ -29,11 +31,14 @@ class _Overrides:
         self._open: dict[object, tuple[str, ...]] = {}
         self._lock = threading.Lock()
         self._library: Any = None
+        # torch frees a kernel as it is removed, even if another thread has just entered it.
+        self._kept_alive: deque[list[Any]] = deque(maxlen=_GENERATIONS_KEPT)
 
     def enter(self, block: object, preferred: tuple[str, ...]) -> None:
         with self._lock:
             if not self._open:
-                self._library = _replace_kernels()
+                self._library = torch.library.Library("aten", "IMPL")
+                self._kept_alive.append(_replace_kernels(self._library))
             self._open[block] = self.preferred = preferred
 
     def leave(self, block: object) -> None:
@@ -66,11 +71,12 @@ def override(*preferred: str) -> Iterator[None]:
         _overrides.leave(block)
 
 
-def _replace_kernels() -> torch.library.Library:
+def _replace_kernels(library: torch.library.Library) -> list[Any]:
+    """Returns a reference to each new kernel."""
     served = {offer.op for offer in installed().implementations if offer.name != FALLBACK}
     operators = [operator for op in sorted(served) for operator in installed().op(op).replaces]
     backends = ("CPU", "CUDA") if torch.backends.cuda.is_built() else ("CPU",)
-    library = torch.library.Library("aten", "IMPL")
+    references = []
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         for name, compute in (overload for each in operators for overload in _overloads(each)):
@@ -78,7 +84,8 @@ def _replace_kernels() -> torch.library.Library:
                 original = torch.library.get_kernel(f"aten::{name}", backend)
                 kernel = functools.partial(_kernel, compute, original)
                 library.impl(name, kernel, backend, with_keyset=True)
-    return library
+                references.append(torch.library.get_kernel(f"aten::{name}", backend))
+    return references
 
 
 def _overloads(operator: AtenOperator) -> Iterator[tuple[str, Callable[..., Any]]]:
