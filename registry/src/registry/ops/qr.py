@@ -1,5 +1,6 @@
 """Contracts of the QR family."""
 
+import functools
 from dataclasses import replace
 from typing import Any
 
@@ -119,20 +120,20 @@ def _empty_ormqr(
     return empty_matrices(A, *other.shape[-2:])
 
 
-_TRIALS = trials_in("registry.tuning.trials", "qr_family")
+_op = functools.partial(
+    Op, batching=MATRIX_BATCHING, trials=trials_in("registry.tuning.trials", "qr_family")
+)
 
 OPS = (
-    Op(
+    _op(
         "geqrf",
         _bind_geqrf,
         _torch_geqrf,
         NOT_DIFFERENTIABLE,
-        batching=MATRIX_BATCHING,
         empty_results=_empty_geqrf,
         replaces=aten.same_arguments("geqrf", "geqrf", "a"),
-        trials=_TRIALS,
     ),
-    Op(
+    _op(
         "qr",
         _bind_qr,
         _torch_qr,
@@ -140,26 +141,21 @@ OPS = (
         batching=replace(MATRIX_BATCHING, shared_results=_absent_q),
         empty_results=_empty_qr,
         replaces=aten.same_arguments("qr", "linalg_qr", "out"),
-        trials=_TRIALS,
     ),
-    Op(
+    _op(
         "householder_product",
         _bind_householder_product,
         _torch_householder_product,
         HOUSEHOLDER_PRODUCT_DERIVATIVE,
-        batching=MATRIX_BATCHING,
         empty_results=lambda A, tau: empty_matrices(A, *A.shape[-2:]),
         replaces=aten.same_arguments("householder_product", "linalg_householder_product", "out"),
-        trials=_TRIALS,
     ),
-    Op(
+    _op(
         "ormqr",
         _bind_ormqr,
         _torch_ormqr,
         ORMQR_DERIVATIVE,
-        batching=MATRIX_BATCHING,
         empty_results=_empty_ormqr,
         replaces=aten.same_arguments("ormqr", "ormqr", "out"),
-        trials=_TRIALS,
     ),
 )
