@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import registry
-from eigh_twostage.bulge_chase import _chase
+from eigh_twostage.bulge_chase.by_mail import chase_by_mail
 from eigh_twostage.solver import batched_eigh, solve
 from eigh_twostage.tuning import Tuning
 from registry.hardware import describe
@@ -115,7 +115,7 @@ def test_a_subset_back_transforms_only_its_own_vectors():
 @pytest.mark.parametrize("gpu", GPUS)
 @pytest.mark.parametrize(("batch", "n"), [(640, 512), (3, 4099), (5000, 193)])
 def test_programs_that_wait_for_each_other_are_all_resident(gpu, batch, n):
-    launches = [launch for launch in plan(gpu, batch, n).launches if launch.kernel is _chase]
+    launches = [launch for launch in plan(gpu, batch, n).launches if launch.kernel is chase_by_mail]
     assert 0 < max(launch.programs for launch in launches) <= Tuning(GPUS[gpu]).resident_positions
 
 

@@ -10,7 +10,7 @@ from eigh_twostage.bulge_chase import chase
 from eigh_twostage.direct import tridiagonalise, undo_tridiagonalisation
 from eigh_twostage.divide_conquer import divide_and_conquer
 from eigh_twostage.normalise import normalise
-from eigh_twostage.tuning import BAND
+from eigh_twostage.tuning import BAND, Tuning
 from qr_householder.reflector_blocks import allocate_blocks
 from qr_householder.t_factor import merge_t
 from registry.hardware import describe
@@ -128,6 +128,18 @@ def test_dense_to_band_and_back(device, small, n):
 
 @pytest.mark.parametrize("n", [1, 2, 32, 33, 67])
 def test_band_to_tridiagonal_and_back(device, small, n):
+    assert_chase_is_undone(device, small, n)
+
+
+def test_a_long_band_passes_from_mail_to_ever_smaller_teams(device):
+    class Shrinking(Tuning):
+        def lockstep_teams(self, batch, n):
+            return [2, 1]
+
+    assert_chase_is_undone(device, Shrinking(describe(device)), 140)
+
+
+def assert_chase_is_undone(device, small, n):
     A = symmetric_matrices("gaussian", n, dtype=small.dtype, device=device)
     A, padding = below_unit_norm(A.triu(-BAND).tril(BAND)), -n % BAND
 

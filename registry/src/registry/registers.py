@@ -54,13 +54,24 @@ def pick(x: gl.tensor, chosen: gl.tensor, AXIS: gl.constexpr) -> gl.tensor:
     return gl.sum(bits, AXIS, keep_dims=True).to(x.dtype, bitcast=True)
 
 
+@gluon.constexpr_function
+def _collapsed(shape: tuple[int, ...], axis: int) -> list[int]:
+    return [1 if other == axis else size for other, size in enumerate(shape)]
+
+
+@gluon.jit
+def from_lane(x: gl.tensor, lane: gl.tensor, AXIS: gl.constexpr) -> gl.tensor:
+    """One entry of an axis that lies over lanes, sent to all of them."""
+    LAYOUT: gl.constexpr = x.type.layout
+    return gl.gather(x, gl.zeros(_collapsed(x.shape, AXIS), gl.int32, LAYOUT) + lane, AXIS)
+
+
 @gluon.jit
 def entry(x: gl.tensor, in_group: gl.tensor, lane: gl.tensor, AXIS: gl.constexpr) -> gl.tensor:
     """One entry of the (group, lane) axes `AXIS` and `AXIS + 1`, sent to all the lanes."""
     x = pick(x, in_group, AXIS)
     if x.shape[AXIS + 1] > 1:
-        one_per_line = gl.sum(gl.zeros_like(x).to(gl.int32), AXIS + 1, keep_dims=True)
-        x = gl.gather(x, one_per_line + lane, AXIS + 1)
+        x = from_lane(x, lane, AXIS + 1)
     return x
 
 

@@ -134,7 +134,6 @@ def _slide_tiles(
     groups: tl.tensor,
     strips: tl.tensor,
     STRIP: tl.constexpr,
-    GROUPS: tl.constexpr,
     STAGES: tl.constexpr,
     FAST: tl.constexpr,
     CHAINED: tl.constexpr,
@@ -143,19 +142,18 @@ def _slide_tiles(
     follow_previous(CHAINED)
     matrix = tl.program_id(0) // strips
     column = tl.program_id(0) % strips * STRIP + tl.arange(0, STRIP)[:, None]
-    row, passes = tl.arange(0, _BAND)[None, :], tl.cdiv(groups, GROUPS)
+    row, passes = tl.arange(0, _BAND)[None, :], tl.cdiv(groups, 2)
     final = _tile_start(groups - 1, 0, groups)
     for done in range(passes):
-        group = (passes - 1 - done) * GROUPS
+        group = (passes - 1 - done) * 2
         held = load_rows(vectors, matrix, group * _BAND, row, column)
         held_ahead = load_rows(vectors, matrix, (group + 1) * _BAND, row, column)
         for position in tl.range(groups - group, num_stages=STAGES):
             top = (group + position) * _BAND
-            block = load_rows(vectors, matrix, top + GROUPS * _BAND, row, column)
-            if GROUPS == 2:
-                # Past the last row there are only zeros, for which any tile will do.
-                start = tl.minimum(_tile_start(group + 1, position, groups), final)
-                block, held_ahead = _apply_tile(held_ahead, block, tiles, matrix, start, FAST)
+            block = load_rows(vectors, matrix, top + 2 * _BAND, row, column)
+            # Past the last row there are only zeros, for which any tile will do.
+            start = tl.minimum(_tile_start(group + 1, position, groups), final)
+            block, held_ahead = _apply_tile(held_ahead, block, tiles, matrix, start, FAST)
             start = _tile_start(group, position, groups)
             block, held = _apply_tile(held, block, tiles, matrix, start, FAST)
             store(vectors, matrix, top + row, column, block)

@@ -25,6 +25,8 @@ class Tuning:
     """The band reduction takes one product of three, and the chase's tiles three of four."""
     direct_bytes: int = 4 * 192**2
     """A matrix up to this size is made tridiagonal in one stage, in registers."""
+    lockstep_warps: int = 8
+    """The most warps that chase a band in one program. Each fills its registers with 64 columns."""
     leaf: int = 16
     """The size of the tridiagonal blocks that Jacobi's method solves: 8, 16 or 32."""
     block: int | None = None
@@ -60,10 +62,7 @@ class Tuning:
     @property
     def band(self) -> Stream:
         """How the first stage walks down a strip."""
-        # Three stages take 104 KB of shared memory, which sm_86 and its kin lack.
-        stages = 3 if self.hardware.capability in (80, 90, 100) else 2
-        rows, programs = 256 // self.dtype.itemsize, 3 * self.hardware.multiprocessors
-        return Stream(rows, 4, stages, programs, 128, self.longest_chunk)
+        return Stream(32, 4, 3, 3 * self.hardware.multiprocessors, 128, self.longest_chunk)
 
     @property
     def chase_registers(self) -> int:
@@ -87,11 +86,21 @@ class Tuning:
         step = max(n // 8 // BAND, 2) * BAND
         return range(n % BAND + step, n - BAND, step)
 
+    def lockstep_teams(self, batch: int, n: int) -> list[int]:
+        """The warps of each launch that chases in lockstep. They get fewer as the band shortens."""
+        if self.dtype != torch.float32:
+            return []
+        most = min(1 << (-(-n // (2 * BAND)) - 1).bit_length(), self.lockstep_warps)
+        # A matrix with an SM to itself gains nothing below a warp for each scheduler.
+        fewest = min(4, most) if batch <= 2 * self.hardware.multiprocessors else 1
+        return [warps for warps in (8, 4, 2, 1) if fewest <= warps <= most]
+
     def slide(self, batch: int, vectors: int) -> dict[str, int]:
         """How the chase's tiles are applied."""
-        if self.dtype == torch.float64:
-            return {"STRIP": 64, "GROUPS": 1, "STAGES": 2, "num_warps": 4}
-        return {"STRIP": 64, "GROUPS": 2, "STAGES": 2, "num_warps": 4}
+        # A third stage hides more latency, but leaves shared memory for one program on an SM.
+        is_alone = batch * -(-vectors // 64) <= self.hardware.multiprocessors
+        has_room = self.dtype == torch.float32 and self.hardware.capability in (80, 90, 100)
+        return {"STRIP": 64, "STAGES": 3 if is_alone and has_room else 2}
 
     def merge(self, half: int) -> dict[str, int]:
         """The tile of merged eigenvectors in each program."""

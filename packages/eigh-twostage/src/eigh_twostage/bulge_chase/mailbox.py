@@ -57,7 +57,7 @@ def receive(
         low = tl.load(words, wanted, blank, volatile=True)
         high = tl.load(words + 1, wanted, blank, volatile=True) if WORDS == 2 else low
         tags = tl.minimum((low >> 32).to(tl.int32), (high >> 32).to(tl.int32))
-        oldest = tl.min(tl.min(tags, 1), 0)
+        oldest = tl.min(tl.min(tags, 0), 0)
     if WORDS == 2:
         return (high << 32 | low & 0xFFFFFFFF).to(DTYPE, bitcast=True)
     else:
