@@ -117,7 +117,7 @@ def test_mixed_dtypes_are_refused():
         householder_product(torch.eye(2), torch.ones(2).double())
 
 
-def test_a_gradient_for_any_argument_is_torchs(device):
+def test_a_gradient_for_any_argument_agrees_with_torchs(device):
     packed, tau = torch.geqrf(matrices("gaussian", 4, 3, dtype=torch.float64, device=device))
     other = packed.clone().requires_grad_()
     assert torch.autograd.gradcheck(lambda x: registry.get("ormqr")(packed, tau, x), other)

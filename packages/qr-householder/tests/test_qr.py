@@ -95,7 +95,7 @@ def test_a_bad_mode_is_named():
         qr(torch.eye(2), "economic")
 
 
-def test_a_gradient_is_torchs(device):
+def test_a_gradient_agrees_with_torchs(device):
     A = matrices("gaussian", 4, 3, dtype=torch.float64, device=device).requires_grad_()
     assert torch.autograd.gradcheck(registry.get("qr"), A)
 

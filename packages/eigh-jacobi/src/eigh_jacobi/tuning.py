@@ -37,7 +37,7 @@ class Tile(NamedTuple):
 def choose_tile(hardware: Hardware, batch: int, n: int) -> Tile:
     size = max(1 << (n - 1).bit_length(), 2)
     if size <= 4:
-        return Tile(size, 1, matrix_warps=4, padding=int(n == 3))
+        return Tile(size, 1, matrix_warps=4 if size == 2 else 1, padding=int(n == 3))
     pairs = size // 2
     # A small batch waits on one matrix's rounds, so a matrix gets up to a warp for each scheduler.
     warps = min(pairs * pairs // 32, 4)

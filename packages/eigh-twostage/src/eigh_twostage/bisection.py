@@ -31,11 +31,14 @@ def bisect(
     """Fills `values` with the original matrix's eigenvalues from index `first` on."""
     # With lanes to spare, each round cuts an interval at several points.
     points = tuning.warps_for(values.batch * values.rows)
-    bits = 4 - math.log2(torch.finfo(values.data.dtype).eps)
+    # Otherwise a lane takes two eigenvalues, which share its loads.
+    each = 64 if points == 1 and values.rows > 32 else 32
+    bits = 3 - math.log2(torch.finfo(values.data.dtype).eps)
     plan.launch(
         _bisect,
-        values.batch * triton.cdiv(values.rows, 32),
+        values.batch * triton.cdiv(values.rows, each),
         *(tridiagonal, scaling, info, values, first, math.ceil(bits / math.log2(points + 1))),
+        VALUES=each,
         POINTS=points,
         num_warps=points,
     )
@@ -86,18 +89,19 @@ def _bisect(
     values: Matrices,
     first: gl.tensor,
     rounds: gl.tensor,
+    VALUES: gl.constexpr,
     POINTS: gl.constexpr,
     CHAINED: gl.constexpr,
 ) -> None:
     # The axes are (eigenvalue, point, row of the matrix).
-    SHAPE: gl.constexpr = (32, POINTS, 16)
+    SHAPE: gl.constexpr = (VALUES, POINTS, 16)
     LAYOUT: gl.constexpr = gl.BlockedLayout(
         [1] * 3, [32 // POINTS, POINTS, 1], [POINTS, 1, 1], [2, 1, 0]
     )
     follow_previous(CHAINED)
-    tiles = gl.cdiv(values.rows, 32)
+    tiles = gl.cdiv(values.rows, VALUES)
     matrix = gl.program_id(0) // tiles
-    place = gl.program_id(0) % tiles * 32 + indices(SHAPE, 0, LAYOUT)
+    place = gl.program_id(0) % tiles * VALUES + indices(SHAPE, 0, LAYOUT)
     bound = _norm_bound(tridiagonal, matrix)
     high = gl.zeros_like(place).to(bound.dtype) + bound
     low = -high
@@ -107,4 +111,4 @@ def _bisect(
         is_above = _count_below(tridiagonal, matrix, x, indices(SHAPE, 2, LAYOUT)) > first + place
         high = gl.min(gl.where(is_above, x, high), 1, keep_dims=True)
         low = gl.max(gl.where(x < high, x, low), 1, keep_dims=True)
-    store(values, matrix, place, 0, restore(high, scaling, info, matrix))
+    store(values, matrix, place, 0, restore((low + high) / 2, scaling, info, matrix))

@@ -21,10 +21,13 @@ SCALING_ROWS = 3
 """An eigenvalue w of the copy stands for (w scale + shift) unit."""
 
 
-def normalise(plan: Plan, source: Matrices, a: Matrices, scaling: Matrices, info: Matrices) -> None:
+def normalise(
+    plan: Plan, source: Matrices, a: Matrices, scaling: Matrices, info: Matrices, upper: int
+) -> None:
     """Fills `a`, which may be larger, from the lower triangle of `source`.
 
-    `scaling` gets (scale, shift, unit) in float64, for `restore`.
+    Of the superdiagonals, the first `upper` are filled. `scaling` gets (scale, shift, unit) in
+    float64, for `restore`.
     """
     strips, tile = triton.cdiv(source.columns, _STRIP), 64 if a.rows > 32 else 32
     with plan.scope():
@@ -33,7 +36,7 @@ def normalise(plan: Plan, source: Matrices, a: Matrices, scaling: Matrices, info
         rows = 32 if small else 128
         plan.launch(_measure, source.batch * strips, source, sums, _STRIP, rows, **small)
         tiles = triton.cdiv(a.rows, tile) ** 2
-        arguments = source, sums, a, scaling, info, tile
+        arguments = source, sums, a, scaling, info, upper, tile
         plan.launch(_write, source.batch * tiles, *arguments, num_warps=tile**2 // 1024)
 
 
@@ -103,6 +106,7 @@ def _write(
     a: Matrices,
     scaling: Matrices,
     info: Matrices,
+    upper: tl.tensor,
     TILE: tl.constexpr,
     CHAINED: tl.constexpr,
 ) -> None:
@@ -135,6 +139,6 @@ def _write(
     )
     if top == left:
         scaled = tl.where(row >= column, scaled, tl.trans(scaled))
-    else:
+    elif top - left - TILE < upper:
         store(a, matrix, column, row, scaled)
     store(a, matrix, row, column, scaled)

@@ -43,9 +43,9 @@ def batched_eigh(
         scaling = plan.allocate(torch.float64, A.batch, SCALING_ROWS, 1)
         tridiagonal = plan.allocate(dtype, A.batch, n, 2)
 
-        def normalised(size: int) -> Matrices:
+        def normalised(size: int, upper: int) -> Matrices:
             a = plan.allocate(dtype, A.batch, size, size)
-            normalise(plan, A if request.lower else A.transposed(), a, scaling, info)
+            normalise(plan, A if request.lower else A.transposed(), a, scaling, info, upper)
             finished("normalise", plan)
             return a
 
@@ -67,14 +67,14 @@ def batched_eigh(
 
 def _in_one_stage(
     plan: Plan,
-    normalised: Callable[[int], Matrices],
+    normalised: Callable[[int, int], Matrices],
     tridiagonal: Matrices,
     solve_tridiagonal: Callable[[], None],
     vectors: Matrices | None,
     tuning: Tuning,
 ) -> Iterator[str]:
     """Plans the stages, and yields the name of each."""
-    a = normalised(tridiagonal.rows)
+    a = normalised(tridiagonal.rows, tridiagonal.rows)
     tau = plan.allocate(tuning.dtype, a.batch, a.rows, 1)
     tridiagonalise(plan, a, tridiagonal, vectors and tau, tuning)
     yield "dense to tridiagonal"
@@ -87,7 +87,7 @@ def _in_one_stage(
 
 def _in_two_stages(
     plan: Plan,
-    normalised: Callable[[int], Matrices],
+    normalised: Callable[[int, int], Matrices],
     tridiagonal: Matrices,
     solve_tridiagonal: Callable[[], None],
     vectors: Matrices | None,
@@ -101,7 +101,7 @@ def _in_two_stages(
     )
     log = plan.allocate(tuning.dtype, batch, padded, n) if vectors else None
     with plan.scope():
-        a = normalised(padded)
+        a = normalised(padded, 2 * BAND)
         reduce_to_band(plan, a, blocks, tuning)
         yield "dense to band"
         chase(plan, a, tridiagonal, log, tuning)

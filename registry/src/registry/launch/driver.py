@@ -109,7 +109,7 @@ def pack(launch: Launch, kernel: Any, device: int) -> Packed:
         _PROGRAMMATIC_SERIALIZATION: int(launch.chained),
         _PRIORITY: -1 if launch.urgent else 0,
     }
-    chosen = [(name, 0, (value,)) for name, value in settings.items() if value]
+    chosen = [_Attribute(name, 0, (value,)) for name, value in settings.items() if value]
     shape = (launch.programs, 1, 1), (32 * metadata.num_warps, 1, 1), metadata.shared
     config = _Config(*shape, None, (_Attribute * len(chosen))(*chosen), len(chosen))
     submit = functools.partial(

@@ -60,12 +60,8 @@ def _request(
 
 
 def _any_failed(info: Tensor) -> bool:
-    if info.numel() > 256 or not info.is_cuda:
-        return bool(info.any())
-    # A few entries are quicker to copy than to reduce, and quickest into pinned memory.
-    on_host = info.view(-1).to("cpu", non_blocking=True)
-    torch.cuda.current_stream(info.device).synchronize()
-    return any(on_host.tolist())
+    # A few entries are quicker to copy than to reduce.
+    return bool(info.any()) if info.numel() > 256 else any(info.view(-1).tolist())
 
 
 def _raise_on_failure(op: str, info: Tensor) -> None:

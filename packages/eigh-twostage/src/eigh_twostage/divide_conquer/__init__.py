@@ -35,7 +35,6 @@ def divide_and_conquer(
     batch, n, dtype = tridiagonal.batch, tridiagonal.rows, tridiagonal.data.dtype
     size = tuning.leaf
     levels = max((triton.cdiv(n, size) - 1).bit_length(), 1)
-    warps = tuning.warps_for(batch * n)
     with plan.scope():
         # Rounded up, so that the table can be read in whole, aligned vectors.
         table = plan.allocate(dtype, batch, 8 * triton.cdiv(n, 8), COLUMNS)
@@ -44,6 +43,8 @@ def divide_and_conquer(
         solve_leaves(plan, tridiagonal, poles, halves, info, tuning)
         for level in range(levels):
             size *= 2
+            # Up to 64 poles, one warp is done before several could add up their shares.
+            warps = tuning.warps_for(batch * n) if size > 64 else 1
             programs = batch * triton.cdiv(n, size) * triton.cdiv(size, OWN.value)
             for kernel, arguments in (
                 (deflate, (tridiagonal, halves, poles, roots)),
