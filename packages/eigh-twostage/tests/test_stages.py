@@ -84,7 +84,9 @@ def test_normalise_shifts_scales_pads_and_screens(device, dtype, size):
     A = symmetric_matrices(kinds, 70, dtype=dtype, device=device) * size
     given = A.tril() + torch.full_like(A, torch.nan).triu(1)
     given[3, 69, 2] = torch.inf
-    _, a, scaling, info = run(functools.partial(normalise, upper=96), given, poison(A, 96, 96), *no_scaling(A))
+    _, a, scaling, info = run(
+        functools.partial(normalise, upper=96), given, poison(A, 96, 96), *no_scaling(A)
+    )
     assert info.flatten().tolist() == [0, 0, 0, -1]
     assert not a[2:].any()
     assert not a[:, 70:].any()

@@ -46,7 +46,15 @@ def prepare(
 ) -> None:
     """Multiplies out the reflectors of both stages. It needs no eigenvector."""
     groups, warps = log.rows // BAND, tuning.dtype.itemsize // 4
-    plan.launch(_form_tile, log.batch * groups**2, log, tiles, groups, num_warps=warps)
+    plan.launch(
+        _form_tile,
+        log.batch * groups**2,
+        log,
+        tiles,
+        groups,
+        num_warps=warps,
+        maxnreg=tuning.registers(128),
+    )
     for block in blocks:
         merge_t(plan, block.v, block.t, tuning.qr)
 

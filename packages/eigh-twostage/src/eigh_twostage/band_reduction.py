@@ -57,10 +57,9 @@ def reduce_to_band(plan: Plan, a: Matrices, kept: list[BlockReflector], tuning: 
 
 
 def _apply_on_both_sides(plan: Plan, q: BlockReflector, a: Matrices, tuning: Tuning) -> None:
-    stream = tuning.band
     mirror = a.transposed()
     partials, terms, strips, _, parameters = project(
-        plan, q.v, a, _STRIP, stream, tuning.fast, mirror
+        plan, q.v, a, _STRIP, tuning.band(writes=False), tuning.fast, mirror
     )
     parameters["FAST"] = tuning.fast
     x = allocate_operands(plan, a.batch, a.rows, BAND, tuning.qr.operands)
@@ -68,12 +67,13 @@ def _apply_on_both_sides(plan: Plan, q: BlockReflector, a: Matrices, tuning: Tun
     arguments = a, mirror, *q, partials, terms, x, overlaps, strips
     plan.launch(_form_x, overlaps.batch, *arguments, **parameters)
     overlaps = condense(plan, overlaps, a.batch)
+    stream = tuning.band(writes=True)
     chunks = Chunks.of(a.rows, a.batch * strips, stream)
     plan.launch(
         _subtract,
         a.batch * strips * chunks.count,
         *(a, *q, x, overlaps, overlaps.batch // a.batch, strips, *chunks),
-        **parameters,
+        **parameters | stream.parameters,
     )
 
 

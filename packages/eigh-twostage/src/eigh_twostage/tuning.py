@@ -59,14 +59,18 @@ class Tuning:
         tiles = (32, 1, 8), (64, 2, 8), (128, self.dtype.itemsize, 16), (192, 8, 32)
         return next(tile for tile in tiles if n <= tile[0])
 
-    @property
-    def band(self) -> Stream:
-        """How the first stage walks down a strip."""
-        return Stream(32, 4, 3, 3 * self.hardware.multiprocessors, 128, self.longest_chunk)
+    def band(self, writes: bool) -> Stream:
+        """How the first stage walks down a strip. Writing takes more shared memory for each row."""
+        rows = 32 if writes or self.dtype == torch.float64 else 64
+        return Stream(rows, 4, 3, 3 * self.hardware.multiprocessors, 128, self.longest_chunk)
+
+    def registers(self, in_float32: int) -> int:
+        """A cap for a kernel that is bound by latency, and gains from more programs on an SM."""
+        return min(in_float32 * self.dtype.itemsize // 4, 255)
 
     @property
     def chase_registers(self) -> int:
-        return 168 if self.dtype == torch.float32 else 255
+        return self.registers(168)
 
     @property
     def resident_positions(self) -> int:
@@ -105,7 +109,7 @@ class Tuning:
     def merge(self, half: int) -> dict[str, int]:
         """The tile of merged eigenvectors in each program."""
         rows = 128 if half > 64 and self.dtype == torch.float32 else 64
-        return {"STRIP": 64, "ROWS": rows, "DEPTH": 32}
+        return {"STRIP": 64, "ROWS": rows, "DEPTH": 32, "maxnreg": self.registers(168)}
 
     def warps_for(self, eigenvalues: int) -> int:
         """Warps that share the work on 32 of this many eigenvalues, so that the GPU is full."""

@@ -162,7 +162,7 @@ class Tuning:
     @property
     def aside(self) -> "Tuning":
         """For an update that runs beside panels."""
-        share = max(self.hardware.multiprocessors // 2, 1)
+        share = max(self.hardware.multiprocessors // 4, 1)
         return replace(self, hardware=replace(self.hardware, multiprocessors=share))
 
     def update(self, batch: int, width: int, columns: int) -> tuple[int, Stream]:
@@ -173,10 +173,15 @@ class Tuning:
                 return 16, self._stream(64, 4, 2, 3 * multiprocessors, 128)
             return 64, self._stream(32, 4, 3, 2 * multiprocessors, 128)
         if width > 64:
-            # Three stages of 128 x 64 need Hopper's 227 KB of shared memory.
-            if self.hardware.capability == 90 and columns > 64:
+            if columns <= 128 and batch <= 16:
+                # Few columns are bound by latency, and the next panels wait for them.
+                return 32, self._stream(64, 4, 2, 2 * multiprocessors, 128)
+            # Wide strips read V less often. Three stages of them need Hopper's 227 KB.
+            is_large = columns > 4096 or (columns > 384 and batch > self.look_ahead_batch)
+            if self.hardware.capability == 90 and is_large:
                 return 128, self._stream(64, 8, 3, multiprocessors, 128)
-            return 64, self._stream(32, 4, 3, 2 * multiprocessors, 128)
+            rows, stages = (64, 2) if self.hardware.capability in (80, 90) else (32, 3)
+            return 64, self._stream(rows, 4, stages, 2 * multiprocessors, 128)
         if width == PANEL and batch * columns <= 16 * multiprocessors:
             return 16, self._stream(128, 4, 3, 3 * multiprocessors, 128)
         return 64, self._stream(64, 4, 3, 2 * multiprocessors, 128)

@@ -74,7 +74,7 @@ def chase_by_mail(
         slid = step.slide(d, b)
         v, incoming, top = _receive_all(box, position > 0, has_next, tag, column)
         v = gl.where(position == 0, own, v)
-        d, b, onward, column, beta = step.finish_sweep(slid, v, incoming, top)
+        d, b, onward, column, beta = step.finish_sweep(step.take_in(slid, v, incoming, top))
         send(next_box, lane + REFLECTOR * _BAND, onward, tag, has_next)
         _send_column(previous_box, column, beta, tag + 1, position > 0)
         if log is not None:

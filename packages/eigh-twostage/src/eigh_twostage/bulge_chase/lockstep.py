@@ -53,18 +53,20 @@ def chase_in_lockstep(
     for time in range(first, last):
         store(tridiagonal, matrix, time + warp, lane, finished, warp == 0)
         v = gl.where(warp == 0, own, v)
-        d, b, odd_v, column, beta = step.finish_sweep(
-            step.slide(d, b), v, step.below_top(odd_column, odd_beta), from_lane(odd_column, 0, 1)
-        )
+        incoming, top = step.below_top(odd_column, odd_beta), from_lane(odd_column, 0, 1)
+        taken = step.take_in(step.slide(d, b), v, incoming, top)
+        d, b, odd_v, column, beta = step.finish_sweep(taken)
         if log is not None:
             store(log, matrix, home + lane, time - warp, v, time < end)
             store(log, matrix, odd_home + lane, time - warp, odd_v, time < odd_end)
-        own, finished = step.start_sweep(column, beta)
         message = gl.broadcast(step.below_top(column, beta), from_lane(column, 0, 1))
-        incoming, top = gl.split(_from_warp(gl.join(message[0], message[1]), 1))
-        odd_d, odd_b, onward, odd_column, odd_beta = step.finish_sweep(
-            step.slide(odd_d, odd_b), odd_v, step.as_line(incoming), step.as_line(top)
+        below, above = gl.split(_from_warp(gl.join(message[0], message[1]), 1))
+        taken = step.take_in(
+            step.slide(odd_d, odd_b), odd_v, step.as_line(below), step.as_line(above)
         )
+        # Here no barrier parts the two reflectors, so their latencies overlap.
+        own, finished = step.start_sweep(column, beta)
+        odd_d, odd_b, onward, odd_column, odd_beta = step.finish_sweep(taken)
         v = _from_warp(onward, -1)
     if last < tridiagonal.rows:
         send(box, place, v, 1, (warp > 0) & (last < end))

@@ -77,13 +77,31 @@ def _first(block: gl.tensor, AXIS: gl.constexpr) -> gl.tensor:
 
 
 @gluon.jit
-def _slide(block: gl.tensor, incoming: gl.tensor, AXIS: gl.constexpr) -> gl.tensor:
+def _first_row(block: gl.tensor) -> gl.tensor:
+    """As a line. Shuffles bound the chase, and this takes none."""
+    WARPS: gl.constexpr = block.shape[0]
+    LAYOUT: gl.constexpr = gl.BlockedLayout([1, 1, 1], [1, 1, 32], [WARPS, 1, 1], [2, 1, 0])
+    rows = reshape_to(pick(block, _index(block, 2) == 0, 2), (WARPS, 4, _BAND), LAYOUT)
+    return as_line(pick(rows, indices(rows.shape, 1, LAYOUT) == 0, 1))
+
+
+@gluon.jit
+def _passed_on(block: gl.tensor, AXIS: gl.constexpr) -> gl.tensor:
+    """The first row or column of the next lane. The last lane gets the block's own first."""
+    lane = _index(block, AXIS)
+    firsts = pick(block, _index(block, AXIS + 1) == 0, AXIS + 1)
+    next_lane = (gl.zeros_like(firsts).to(gl.int32) + lane + 1) & (lane.numel - 1)
+    return gl.gather(firsts, next_lane, AXIS)
+
+
+@gluon.jit
+def _slide(
+    block: gl.tensor, passed: gl.tensor, incoming: gl.tensor, AXIS: gl.constexpr
+) -> gl.tensor:
     """Drops the first row or column and appends `incoming`. Within a thread that only renames."""
     lane = _index(block, AXIS)
     slot = _index(block, AXIS + 1)
-    firsts = pick(block, slot == 0, AXIS + 1)
-    next_lane = (gl.zeros_like(firsts).to(gl.int32) + lane + 1) & (lane.numel - 1)
-    result = gl.where(lane == lane.numel - 1, incoming, gl.gather(firsts, next_lane, AXIS))
+    result = gl.where(lane == lane.numel - 1, incoming, passed)
     for place in gl.static_range(slot.numel - 1):
         result = gl.where(slot == place, pick(block, slot == place + 1, AXIS + 1), result)
     return result
@@ -124,32 +142,36 @@ def start_sweep(column: gl.tensor, beta: gl.tensor) -> gl.tuple:
 @gluon.jit
 def slide(d: gl.tensor, b: gl.tensor) -> gl.tuple:
     """The blocks one place on, without their last columns, and what is known of D's."""
-    edge = _first(b, _ROWS)
-    d, b = _slide(d, edge, _ROWS), _slide(b, 0.0, _ROWS)
-    return _slide(d, 0.0, _COLUMNS), _slide(b, 0.0, _COLUMNS), below_top(as_line(edge), 0.0)
+    edge, passed = below_top(_first_row(b), 0.0), _passed_on(b, _ROWS)
+    d, b = _slide(d, _passed_on(d, _ROWS), passed, _ROWS), _slide(b, passed, 0.0, _ROWS)
+    d = _slide(d, _passed_on(d, _COLUMNS), 0.0, _COLUMNS)
+    return d, _slide(b, _passed_on(b, _COLUMNS), 0.0, _COLUMNS), edge
 
 
 @gluon.jit
-def finish_sweep(slid: gl.tuple, v: gl.tensor, incoming: gl.tensor, top: gl.tensor) -> gl.tuple:
-    """Takes in the next position's column and applies v.
-
-    Returns the blocks, the onward reflector, and the column to send back: D's first, then beta.
-    """
+def take_in(slid: gl.tuple, v: gl.tensor, incoming: gl.tensor, top: gl.tensor) -> gl.tuple:
+    """The blocks with the next position's column, and v along their rows and their columns."""
     d, b, edge = slid
-    row, _ = _rows_and_columns(d)
     lane = warps_and_lanes(d.shape[0])[1]
     is_last = (_index(d, 3) == 7) & (_index(d, 4) == _BAND // 8 - 1)
-    v_down, v_across = _along(v, _ROWS), _along(v, _COLUMNS)
+    v_across = _along(v, _COLUMNS)
     b = gl.where(is_last, _along(incoming, _ROWS), b)
+    d = gl.where(is_last, _along(gl.where(lane == _BAND - 1, top, edge), _ROWS), d)
+    return d, b, _along(v, _ROWS), v_across
+
+
+@gluon.jit
+def finish_sweep(taken: gl.tuple) -> gl.tuple:
+    """The blocks, the onward reflector, and the column to send back: D's first, then beta."""
+    d, b, v_down, v_across = taken
     b -= _sum(b * v_across, _COLUMNS) * v_across
     x = _first(b, _COLUMNS)
-    onward, beta = _make_reflector(x, _first(x, _ROWS), row == 0)
-    d = gl.where(is_last, _along(gl.where(lane == _BAND - 1, top, edge), _ROWS), d)
+    onward, beta = _make_reflector(x, _first(x, _ROWS), _rows_and_columns(d)[0] == 0)
     image = _sum(d * v_down, _ROWS)
     w = image - 0.5 * _sum(image * v_across, _COLUMNS) * v_across
     d = d - v_down * w - _along(w, _ROWS) * v_across
     b -= onward * _sum(b * onward, _ROWS)
-    return d, b, as_line(onward), as_line(_first(d, _ROWS)), as_line(beta)
+    return d, b, as_line(onward), _first_row(d), as_line(beta)
 
 
 @gluon.jit
@@ -172,7 +194,7 @@ def load_position(band: Matrices, matrix: gl.tensor, home: gl.tensor, live: gl.t
     place, rows = _resting_place(band, matrix, home)
     rows = gl.where(_for_blocks(live.to(gl.int32)) != 0, rows, 0)
     d, b = gl.load(place, rows > 0, 0.0), gl.load(place + _BAND, rows > _BAND, 0.0)
-    return d, b, as_line(_first(d, _ROWS)), load(band, matrix, home + _BAND, home, live)
+    return d, b, _first_row(d), load(band, matrix, home + _BAND, home, live)
 
 
 @gluon.jit

@@ -52,7 +52,16 @@ def divide_and_conquer(
                 (recompute_z, ()),
                 (scale_vectors, ()),
             ):
-                plan.launch(kernel, programs, table, n, size, *arguments, num_warps=warps)
+                plan.launch(
+                    kernel,
+                    programs,
+                    table,
+                    n,
+                    size,
+                    *arguments,
+                    num_warps=warps,
+                    maxnreg=tuning.registers(128),
+                )
             if level < levels - 1:
                 merged = allocate_operands(plan, batch, size, n, tuning.qr.operands)
                 merge_vectors(plan, table, halves, merged, None, tuning)
