@@ -53,9 +53,12 @@ def eigh_ratios(A: Tensor, values: Tensor, vectors: Tensor) -> EighRatios:
     return EighRatios(residual / unit, _departure_from_orthonormal(V) / unit)
 
 
-def eigenvalue_ratio(A: Tensor, values: Tensor, first: int = 0) -> Tensor:
-    """max|w - w64| / (n eps |A|), for the eigenvalues from index `first` on."""
-    exact = torch.linalg.eigvalsh(_widen(A).cpu()).to(A.device)
+def eigenvalue_ratio(A: Tensor, values: Tensor, first: int = 0, judge: str = "cpu") -> Tensor:
+    """max|w - w64| / (n eps |A|), for the eigenvalues from index `first` on.
+
+    `judge` is the device that computes w64.
+    """
+    exact = torch.linalg.eigvalsh(_widen(A).to(judge)).to(A.device)
     error = (values - exact[..., first : first + values.shape[-1]]).abs().amax(-1)
     return quotient(error, _norm(_widen(A))) / (A.shape[-1] * torch.finfo(A.dtype).eps)
 

@@ -9,14 +9,20 @@ import torch
 from registry.testing.catalogue import symmetrised
 from registry.testing.tensors import random_tensor
 
-_DTYPES = {
+DTYPES = {
     "f16": torch.float16,
     "bf16": torch.bfloat16,
+    "f32": torch.float32,
     "f64": torch.float64,
     "c64": torch.complex64,
+    "c128": torch.complex128,
+    "u8": torch.uint8,
+    "i8": torch.int8,
+    "i16": torch.int16,
+    "i32": torch.int32,
+    "i64": torch.int64,
     "bool": torch.bool,
 }
-_SAMPLED_MATRICES = 8
 
 
 def gaussian(row: str, device: torch.device) -> torch.Tensor:
@@ -26,7 +32,7 @@ def gaussian(row: str, device: torch.device) -> torch.Tensor:
     """
     words = row.split()
     shape = next(word for word in words if word[0].isdigit())
-    dtype = next((_DTYPES[word] for word in words if word in _DTYPES), torch.float32)
+    dtype = next((DTYPES[word] for word in words if word in DTYPES), torch.float32)
     x = random_tensor([int(size) for size in shape.split("x")], dtype, device)
     if "nhwc" in words:
         x = x.movedim(1, -1).contiguous().movedim(-1, 1)
@@ -45,10 +51,10 @@ def parse_row(row: str, device: torch.device) -> tuple[str, torch.Tensor, dict[s
     return row.split()[0], gaussian(row, device), options
 
 
-def sample(*batches: torch.Tensor) -> list[torch.Tensor]:
+def sample(*batches: torch.Tensor, most: int = 8) -> list[torch.Tensor]:
     """The same few matrices of each batch, the first and last among them, for a slow check."""
     count = len(batches[0])
-    chosen = torch.linspace(0, count - 1, min(count, _SAMPLED_MATRICES)).long()
+    chosen = torch.linspace(0, count - 1, min(count, most), dtype=torch.float64).long()
     return [batch[chosen] for batch in batches]
 
 
