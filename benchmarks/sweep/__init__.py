@@ -1,0 +1,1 @@
+"""Draws random problems for every op, checks each result, and times it beside its peers."""
