@@ -60,8 +60,8 @@ def test_hard_60x1024(gpu_benchmark, device, kind):
 
 
 @pytest.mark.parametrize("row", ["40x352", "640x512", "60x1024", "1x4096"])
-def test_stages(device, capsys, row):
-    """Prints what each stage adds to the time of the stages before it."""
+def test_stages(gpu_benchmark, benchmark, device, capsys, row):
+    """Records and prints what each stage adds to the time of the stages before it."""
     A, ends = hermitian(row, device), {}
     request = Request(True, 0, A.shape[-1], True)
 
@@ -76,7 +76,11 @@ def test_stages(device, capsys, row):
         plan.launches, plan.forks = launches[:launched], forks[:forked]
         elapsed.append(median_ms(functools.partial(Replay(plan, device), A, *results)))
     torch.testing.assert_close(results, expected, rtol=0, atol=0)
+    added = (after - before for before, after in itertools.pairwise(elapsed))
+    benchmark.extra_info["stage_ms"] = stage_ms = dict(zip(ends, added, strict=True))
+    # pytest-benchmark keeps `extra_info` only beside a timing of its own.
+    gpu_benchmark(lambda: batched_eigh(A, request))
     with capsys.disabled():
         print(f"\neigh {row}, ms")
-        for stage, (before, after) in zip(ends, itertools.pairwise(elapsed), strict=True):
-            print(f"  {stage:<52}{after - before:8.2f}")
+        for stage, ms in stage_ms.items():
+            print(f"  {stage:<52}{ms:8.2f}")

@@ -57,7 +57,8 @@ def device() -> torch.device:
 def gpu_benchmark(request: pytest.FixtureRequest) -> Callable[..., None]:
     """`gpu_benchmark(ours, torch=theirs)` times calls with `Stopwatch`, and prints a comparison.
 
-    pytest-benchmark gets the statistics of `ours`, with the peers' medians as `extra_info`.
+    pytest-benchmark gets the statistics of `ours`, with the peers' medians as `extra_info`. A
+    test that also takes `benchmark` must name it after this fixture.
     """
     elapsed = 0.0
 
