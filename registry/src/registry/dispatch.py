@@ -11,15 +11,15 @@ from torch.compiler import is_dynamo_compiling
 
 from registry.calls import split
 from registry.hardware import describe
-from registry.layers import (
+from registry.layers.detection import (
     PLAIN,
     are_differentiated,
-    call_through_layers,
     dispatch_modes,
     has_storage,
     transforms_active,
     why_unreadable,
 )
+from registry.layers.peeling import call_through_layers
 from registry.plugins import installed
 from registry.records import Implementation, Problem
 from registry.routing import PLAIN_FORMAT, router

@@ -11,11 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from registry.bypass import bypass
 from registry.compiling.skipping import never_compiled
 from registry.plugins import FALLBACK, installed, suggest
 from registry.records import AtenOperator, LeftToTorch
-from registry.routing import router
+from registry.routing import bypass, router
 
 _REFUSALS = (TypeError, ValueError, IndexError, RuntimeError)
 """What an op's argument checks raise."""
@@ -73,8 +72,7 @@ def override(*preferred: str) -> Iterator[None]:
 
 def _replace_kernels(library: torch.library.Library) -> list[Any]:
     """Returns a reference to each new kernel."""
-    served = {offer.op for offer in installed().implementations if offer.name != FALLBACK}
-    operators = [operator for op in sorted(served) for operator in installed().op(op).replaces]
+    operators = [operator for op in installed().served for operator in op.replaces]
     backends = ("CPU", "CUDA") if torch.backends.cuda.is_built() else ("CPU",)
     references = []
     with warnings.catch_warnings():

@@ -45,6 +45,12 @@ class Installed:
     def names(self) -> set[str]:
         return {offer.name for offer in self.implementations}
 
+    @property
+    def served(self) -> list[Op]:
+        """The ops that some plugin implements."""
+        names = {offer.op for offer in self.implementations if offer.name != FALLBACK}
+        return [self.ops[name] for name in sorted(names)]
+
     def op(self, name: str) -> Op:
         if name not in self.ops:
             raise LookupError(f"unknown op {name!r}. {suggest(name, self.ops)}")

@@ -1,6 +1,7 @@
 """Takes a call to its implementation, and remembers the way. This layer knows no autograd."""
 
 import functools
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from marshal import dumps
@@ -9,7 +10,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from registry.bypass import bypassing_override
 from registry.hardware import describe
 from registry.plugins import FALLBACK, installed
 from registry.records import Implementation, Options, Problem
@@ -18,6 +18,26 @@ from registry.selection import cannot_run, find, select
 _CACHED_ROUTES = 4096
 # Later versions of the format depend on reference counts, so equal arguments could differ.
 PLAIN_FORMAT = 2
+
+
+class _Bypass(threading.local):
+    """While it is active, a thread reaches torch's own kernels in spite of `override`."""
+
+    active = False
+
+
+bypass = _Bypass()
+
+
+def _bypassing_override(function: Callable[..., Any]) -> Callable[..., Any]:
+    def bypassing(*args: Any, **kwargs: Any) -> Any:
+        before, bypass.active = bypass.active, True
+        try:
+            return function(*args, **kwargs)
+        finally:
+            bypass.active = before
+
+    return bypassing
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +109,7 @@ class Router:
     ) -> Route:
         problem = Problem(tuple(shape), dtype, describe(device), options, needs_gradient)
         offer = self._offer(problem, unreadable)
-        function = bypassing_override(offer.load()) if self.impl == FALLBACK else offer.load()
+        function = _bypassing_override(offer.load()) if self.impl == FALLBACK else offer.load()
         values = tuple(value for _, value in options) if self.contract.takes_options else None
         return Route(function, values, offer.name)
 

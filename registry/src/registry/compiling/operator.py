@@ -9,10 +9,10 @@ from torch import Tensor
 from torch._subclasses import FakeTensorMode
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from registry.autograd import differentiably
 from registry.calls import Call
 from registry.compiling.encoding import Size, decode, encode
 from registry.compiling.skipping import never_compiled
+from registry.layers.autograd import differentiably
 
 _SCHEMA = "(Tensor[] tensors, SymInt[] sizes, str call) -> Tensor[]"
 _library = torch.library.Library("registry", "DEF")

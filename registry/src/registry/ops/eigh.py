@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from registry.deferred import Check, pending_checks
 from registry.ops import aten
-from registry.ops.checks import check_factorisation
+from registry.ops.deferred import Check, pending_checks
 from registry.ops.derivatives.eigh import EIGH_DERIVATIVE, EIGVALSH_DERIVATIVE
-from registry.ops.matrices import MATRIX_BATCHING, empty_matrices
+from registry.ops.matrices import MATRIX_BATCHING, check_factorisation, empty_matrices
 from registry.records import Condition, Implementation, Op, trials_in
 
 # torch's type stubs lack these two.

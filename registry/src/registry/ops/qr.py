@@ -9,10 +9,9 @@ from torch import Tensor
 
 from registry.ops import aten
 from registry.ops.arguments import check_tensor, flag
-from registry.ops.checks import check_factorisation
 from registry.ops.derivatives.qr import QR_DERIVATIVE
 from registry.ops.derivatives.reflectors import HOUSEHOLDER_PRODUCT_DERIVATIVE, ORMQR_DERIVATIVE
-from registry.ops.matrices import MATRIX_BATCHING, empty_matrices, shorter_side
+from registry.ops.matrices import MATRIX_BATCHING, check_factorisation, empty_matrices, shorter_side
 from registry.records import NOT_DIFFERENTIABLE, Op, Options, trials_in
 
 QR = torch.return_types.linalg_qr  # type: ignore[attr-defined]

@@ -8,8 +8,8 @@ from typing import Any
 from torch import Tensor, is_grad_enabled
 
 from registry.calls import Call, split
-from registry.folding import batch_dimensions
-from registry.layers import PLAIN, has_storage, transforms_active
+from registry.layers.detection import PLAIN, has_storage, transforms_active
+from registry.layers.folding import batch_dimensions
 from registry.routing import Router
 
 # Stacking is a pass over memory, which an op that is itself one such pass repays only while a

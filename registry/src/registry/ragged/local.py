@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from registry.deferred import Check, deferring
-from registry.folding import map_over_first_dimension
-from registry.layers import is_bare, is_intercepted
+from registry.layers.detection import is_bare, is_intercepted
+from registry.layers.folding import map_over_first_dimension
+from registry.ops.deferred import Check, deferring
 from registry.ragged.jobs import Job
 from registry.ragged.streams import overlap
 

@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from registry.layers import is_bare
+from registry.layers.detection import is_bare
 from registry.ragged.jobs import Job, share
 from registry.ragged.local import run_jobs
 from registry.ragged.packing import Manifest

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from registry.dispatch import explain, forget, get
 from registry.hardware import describe
-from registry.plugins import FALLBACK, installed
+from registry.plugins import installed
 from registry.records import Trial
 from registry.selection import cannot_run, select
 from registry.testing import median_ms
@@ -30,7 +30,8 @@ def tune(ops: Sequence[str], device: torch.device) -> None:
     # A file that is of no use is about to be replaced.
     with warnings.catch_warnings(action="ignore", category=TuningWarning):
         earlier = installed().tuned.measurements
-    ops, hardware = list(dict.fromkeys(ops)) or _contested_ops(), describe(device)
+    ops = list(dict.fromkeys(ops)) or [op.name for op in installed().served if op.trials]
+    hardware = describe(device)
     trials = [(op, trial) for op in ops for trial in _trials(op, device)]
     measured = []
     with tqdm(trials, unit="trial") as progress:
@@ -45,11 +46,6 @@ def tune(ops: Sequence[str], device: torch.device) -> None:
     save(path, kept + measured, installed().names)
     forget()
     print(f"Stored {len(measured)} winners for {hardware} in {path}.")
-
-
-def _contested_ops() -> list[str]:
-    served = {offer.op for offer in installed().implementations if offer.name != FALLBACK}
-    return sorted(op for op in served if installed().op(op).trials)
 
 
 def _trials(op: str, device: torch.device) -> list[Trial]:

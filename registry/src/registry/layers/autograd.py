@@ -11,10 +11,8 @@ from torch.autograd import forward_ad
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from registry.calls import Call
-from registry.folding import map_over_first_dimension
+from registry.layers.folding import map_over_first_dimension
 from registry.records import NOT_DIFFERENTIABLE, Derivative, Forward
-
-__all__ = ["NOT_DIFFERENTIABLE", "differentiably"]
 
 
 @dataclass(slots=True)

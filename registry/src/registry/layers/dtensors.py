@@ -1,7 +1,6 @@
 """Runs a call on DTensors: each rank solves the problems that it holds."""
 
 import math
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,13 +8,8 @@ from torch import Tensor
 from torch.utils._pytree import tree_map
 
 from registry.calls import Call
-from registry.folding import batch_dimensions, call_on_batch
-
-
-def is_dtensor(x: Tensor) -> bool:
-    # Importing the module takes long, and whoever has a DTensor has imported it.
-    module = sys.modules.get("torch.distributed.tensor")
-    return module is not None and isinstance(x, module.DTensor)
+from registry.layers.detection import is_dtensor
+from registry.layers.folding import batch_dimensions, call_on_batch
 
 
 def solve_where_they_lie(call: Call, options: dict[str, Any], tensors: Sequence[Any]) -> Any:

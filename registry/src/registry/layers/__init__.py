@@ -1,0 +1,1 @@
+"""What can stand between a call and its kernel: DTensor, `torch.func`, tracing and autograd."""

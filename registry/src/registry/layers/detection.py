@@ -1,0 +1,76 @@
+"""Tells which layers a call has, from its tensors and the thread's state."""
+
+import sys
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch._C._functorch import TransformType, get_interpreter_stack
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.autograd import forward_ad
+
+from registry.records import Op
+
+transforms_active = torch._C._are_functorch_transforms_active
+dispatch_modes = torch._C._len_torch_dispatch_stack
+has_storage = torch._C._has_storage
+
+_TRACED = (FakeTensor, FunctionalTensor)
+PLAIN = (Tensor, torch.nn.Parameter)
+
+
+def is_bare(x: Tensor) -> bool:
+    """Nothing in the tensor itself keeps a call from going straight to a kernel."""
+    return type(x) in PLAIN and has_storage(x) and not (x.requires_grad and torch.is_grad_enabled())
+
+
+def is_intercepted() -> bool:
+    """Something in the thread's state may want to see a call."""
+    return bool(transforms_active() or dispatch_modes() or forward_ad._current_level >= 0)
+
+
+def is_dtensor(x: Tensor) -> bool:
+    # Importing the module takes long, and whoever has a DTensor has imported it.
+    module = sys.modules.get("torch.distributed.tensor")
+    return module is not None and isinstance(x, module.DTensor)
+
+
+def is_traced(tensors: Sequence[Tensor]) -> bool:
+    return dispatch_modes() > 0 or any(isinstance(x, _TRACED) for x in tensors)
+
+
+def _transforms() -> set[TransformType]:
+    return {level.key() for level in get_interpreter_stack() or ()}
+
+
+def have_tangents(tensors: Sequence[Tensor]) -> bool:
+    if forward_ad._current_level < 0 or not torch._C._is_fwd_grad_enabled():
+        return False
+    # `gradcheck` batches gradients with torch's older vmap, which has no tangents to unpack.
+    return any(has_storage(x) and forward_ad.unpack_dual(x).tangent is not None for x in tensors)
+
+
+def are_differentiated(tensors: Sequence[Tensor]) -> bool:
+    if transforms_active():
+        # Under `vmap` alone, the question comes again once the batch is folded in.
+        return bool(_transforms() - {TransformType.Vmap})
+    backward = torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
+    return backward or have_tangents(tensors)
+
+
+def why_unreadable(contract: Op, tensors: Sequence[Tensor]) -> str | None:
+    """Why no plugin can be handed these tensors, even with every layer peeled off."""
+    if tensors[1:] and not (contract.derivative and contract.derivative.every_tensor):
+        if are_differentiated(tensors[1:]):
+            return "differentiates only with respect to its first tensor"
+    if transforms_active():
+        functionalized = TransformType.Functionalize in _transforms()
+        return "does not run under torch.func.functionalize" if functionalized else None
+    for x in tensors:
+        if not has_storage(x):
+            return "needs a dense tensor with memory of its own"
+        if type(x) is not Tensor and not (isinstance(x, _TRACED) or is_dtensor(x)):
+            if type(x).__torch_dispatch__ is not Tensor.__torch_dispatch__:
+                return f"needs a plain tensor, not {type(x).__name__}"
+    return None
