@@ -59,7 +59,8 @@ def test_new_sizes_compile_nothing(opaque):
         doubled = registry.get("upsample_nearest2d")(larger, scale_factor=2)
         Q, _ = registry.get("qr")(registry.get("tril")(A, A.shape[-1] - 2))
         values = registry.get("eigvalsh")(Q + Q.mT)
-        return registry.get("var")(doubled, dim=(2, 3)), values
+        top = registry.get("eigvalsh")(A + A.mT, subset_by_index=(1, A.shape[-1] - 1))
+        return registry.get("var")(doubled, dim=(2, 3)), values, top
 
     counter = CompileCounterWithBackend("aot_eager")
     function = compiled(program, backend=counter, dynamic=True)

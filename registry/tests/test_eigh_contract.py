@@ -65,3 +65,12 @@ def test_the_accuracy_checks_pass_lapack_and_fail_wrong_answers():
         assert_eigh_accurate(A, values.flip(-1), vectors.flip(-1))
     with pytest.raises(AssertionError, match="eigenvalue error"):
         assert_eigvalsh_accurate(A, values + 1e-4)
+
+
+def test_meta_tensors_have_no_failure_to_check():
+    expected = torch.linalg.eigh(A.to("meta"))
+    for results in (
+        registry.get("eigh")(A.to("meta")),
+        *registry.foreach("eigh", [A.to("meta")] * 2),
+    ):
+        torch.testing.assert_close(results, expected, check_stride=True)

@@ -77,6 +77,33 @@ def test_the_first_failure_is_named_after_everything_ran(opaque, op):
     assert [int(r.info) for r in registry.foreach("eigh_ex", tensors[2:])] == [0, -1, 0]
 
 
+@pytest.mark.parametrize("op", ["safe", "eigvalsh"])
+def test_an_implementation_can_catch_the_failure_of_its_own_call(install, op):
+    install(
+        "forgiving",
+        """
+        import registry
+        from registry.ops.eigh import EighEx, offer_solver
+        from registry.records import no_objection
+
+        def safe(A):
+            try:
+                return registry.get("eigvalsh", impl="torch")(A)
+            except torch.linalg.LinAlgError:
+                return A.new_zeros(len(A))
+
+        def solve(A, request):
+            return EighEx(safe(A), A[:, :0], torch.tensor(0, dtype=torch.int32))
+
+        @hookimpl
+        def kernel_implementations():
+            offers = offer_solver("forgiving", lambda: solve, no_objection, no_objection)
+            return [Op("safe", lambda A: (A, ()), safe), *offers]
+        """,
+    )
+    assert registry.foreach(op, [torch.full((2, 2), torch.nan)])[0].tolist() == [0, 0]
+
+
 def test_gradients_reach_the_entries_that_need_them(opaque):
     tensors = statistics(3, 3, 3)
     leaves = [tensors[0].requires_grad_(), tensors[2].requires_grad_()]

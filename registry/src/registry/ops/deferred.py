@@ -15,14 +15,23 @@ class Check(NamedTuple):
     """Takes the start of the message, and `info` or a part of it."""
 
 
-pending_checks: ContextVar[list[Check] | None] = ContextVar("pending_checks", default=None)
-"""If it holds a list, an op adds its check to that instead of making it."""
+_offer: ContextVar[tuple[str, list[Check]] | None] = ContextVar("offer", default=None)
 
 
 @contextmanager
-def deferring(checks: list[Check] | None) -> Iterator[None]:
-    token = pending_checks.set(checks)
+def deferring(op: str, checks: list[Check]) -> Iterator[None]:
+    """The next call of `op` may add its check to the list instead of making it."""
+    token = _offer.set((op, checks))
     try:
         yield
     finally:
-        pending_checks.reset(token)
+        _offer.reset(token)
+
+
+def claim_deferral(op: str) -> list[Check] | None:
+    """The list, once only: a call inside an implementation has a caller that may catch its error."""
+    offer = _offer.get()
+    if offer is None or offer[0] != op:
+        return None
+    _offer.set(None)
+    return offer[1]

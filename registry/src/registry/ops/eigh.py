@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from registry.ops import aten
-from registry.ops.deferred import Check, pending_checks
+from registry.ops.arguments import integer
+from registry.ops.deferred import Check, claim_deferral
 from registry.ops.derivatives.eigh import EIGH_DERIVATIVE, EIGVALSH_DERIVATIVE
 from registry.ops.matrices import MATRIX_BATCHING, check_factorisation, empty_matrices
 from registry.records import Condition, Implementation, Op, trials_in
@@ -85,28 +86,21 @@ def _function(op: str, solve: Solver) -> Callable[..., Any]:
         precision: str = "full",
     ) -> Any:
         request = _request(A, UPLO, subset_by_index, op != "eigvalsh", precision)
+        deferred = claim_deferral(op)
         values, vectors, info = result = solve(A, request)
         if op == "eigh_ex":
             return result
         # Built before the wait, while the GPU works.
         checked = values if op == "eigvalsh" else _Eigh((values, vectors))
-        _raise_on_failure(op, info)
+        if A.is_meta:
+            return checked
+        if deferred is None:
+            _raise_on_failure(op, info)
+        else:
+            deferred.append(Check(info, _raise_on_failure))
         return checked
 
     return function
-
-
-def _deferrable(op: str, solve: Solver) -> Callable[..., Any]:
-    """`_function`, but inside `foreach` it hands its check over and finds nothing to wait for."""
-
-    def solve_unchecked(A: Tensor, request: Request) -> EighEx:
-        result, pending = solve(A, request), pending_checks.get()
-        if pending is None:
-            return result
-        pending.append(Check(result.info, _raise_on_failure))
-        return result._replace(info=torch.empty(0, device="cpu"))
-
-    return _function(op, solve if op == "eigh_ex" else solve_unchecked)
 
 
 def _empty_results(
@@ -142,7 +136,7 @@ def _bind(
         error = RuntimeError if isinstance(UPLO, str) else TypeError
         raise error(f"{op}: UPLO must be 'L' or 'U', not {UPLO!r}")
     if subset_by_index is not None:
-        bounds = list(map(operator.index, subset_by_index))
+        bounds = [integer(op, "subset_by_index", bound) for bound in subset_by_index]
         if len(bounds) != 2 or not 0 <= bounds[0] <= bounds[1] < n:
             raise ValueError(
                 f"{op}: subset_by_index must be (first, last) with 0 <= first <= last < {n}, "
@@ -161,7 +155,7 @@ def offer_solver(
     """The records of all three ops, for a plugin's hook."""
 
     def load_function(op: str) -> Callable[..., Any]:
-        return _deferrable(op, load())
+        return _function(op, load())
 
     return [
         Implementation(
@@ -215,7 +209,7 @@ def _op(name: str) -> Op:
     return Op(
         name,
         functools.partial(_bind, name),
-        _deferrable(name, guarded(_torch_solve_all)),
+        _function(name, guarded(_torch_solve_all)),
         EIGVALSH_DERIVATIVE if name == "eigvalsh" else EIGH_DERIVATIVE,
         batching=MATRIX_BATCHING,
         empty_results=functools.partial(_empty_results, name),

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -23,7 +24,7 @@ def run_jobs(jobs: Sequence[Job]) -> dict[int, Any]:
     def run(job: Job) -> list[Tensor]:
         pending: list[Check] = []
         # A transform changes the shape of `info`, so there each call checks its own.
-        with deferring(None if is_intercepted() else pending):
+        with nullcontext() if is_intercepted() else deferring(job.call.contract.name, pending):
             tensors, by_entry = _solve(job)
         results.update(zip(job.entries, by_entry, strict=True))
         checks.extend((job, check) for check in pending)
