@@ -113,6 +113,22 @@ def test_gradients_reach_the_entries_that_need_them(opaque):
     torch.testing.assert_close(gradients, tuple(2 * A for A in leaves))
 
 
+def test_entries_that_need_a_gradient_do_not_share_a_graph(opaque):
+    regular, singular = torch.eye(2).requires_grad_(), torch.zeros(2, 2).requires_grad_()
+    first, unused, second = registry.foreach("qr", [regular, singular, regular])
+    first.R.trace().backward()
+    second.R.trace().backward()
+    assert torch.equal(regular.grad, 2 * torch.eye(2))
+    assert singular.grad is None
+    assert not unused.R.mul_(2).any()
+
+
+def test_autocast_changes_nothing(opaque):
+    x = torch.ones(2, 2, dtype=torch.float16)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert_same(registry.foreach("tril", [x, x]), [x.tril()] * 2)
+
+
 def test_it_works_under_vmap(opaque):
     stacks = [torch.stack(statistics(n, n)) for n in (3, 3, 2)]
     results = torch.vmap(lambda *tensors: registry.foreach("eigvalsh", tensors))(*stacks)

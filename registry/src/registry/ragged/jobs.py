@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from torch import Tensor, is_grad_enabled
+from torch import Tensor
 
 from registry.calls import Call, split
-from registry.layers.detection import PLAIN, has_storage, transforms_active
+from registry.layers.detection import is_bare, is_intercepted
 from registry.layers.folding import batch_dimensions
 from registry.routing import Router
 
@@ -47,12 +47,13 @@ def plan_jobs(router: Router, tensors: Iterable[Tensor], keywords: dict[str, Any
     op = router.contract.name
     if isinstance(tensors, Tensor):
         raise TypeError(f"foreach takes a list of tensors; for a single batch, use get({op!r})")
+    shared = [value for value in keywords.values() if isinstance(value, Tensor)]
     jobs: list[Job] = []
     stacks: dict[Any, Job] = {}
     for index, x in enumerate(tensors):
         if not isinstance(x, Tensor):
             raise TypeError(f"{op}: tensors[{index}] must be a Tensor, not {type(x).__name__}")
-        kind = _kind(router, x)
+        kind = _kind(router, x) if all(map(is_bare, shared)) else None
         if kind in stacks:
             stacks[kind].entries[index] = x
             continue
@@ -71,12 +72,13 @@ def plan_jobs(router: Router, tensors: Iterable[Tensor], keywords: dict[str, Any
 def _kind(router: Router, x: Tensor) -> tuple[Any, ...] | None:
     """What tensors must agree in to be stacked, or None if this one is better left alone."""
     batching = router.contract.batching
-    if not batching or type(x) not in PLAIN or transforms_active() or not has_storage(x):
+    # In one graph, the entries would share a backward pass, and each other's NaN gradients.
+    if not batching or not is_bare(x) or is_intercepted():
         return None
     # Such an op's results may also follow the memory format, which a stack would lose.
     if not batching.cost and (x.numel() > _MOST_ENTRIES_TO_STACK or not x.is_contiguous()):
         return None
-    return x.shape, x.dtype, x.device, x.requires_grad and is_grad_enabled()
+    return x.shape, x.dtype, x.device
 
 
 def share(costs: Sequence[float], workers: int) -> list[list[int]]:

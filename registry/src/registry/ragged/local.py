@@ -55,7 +55,8 @@ def _solve(job: Job) -> tuple[list[Tensor], list[Any]]:
     if len(job.entries) == 1:
         results = job.call.repeat(job.first, *job.others)
         return tree_flatten(results)[0], [results]
-    stack = torch.stack(list(job.entries.values()))
+    with torch._C._DisableAutocast():  # It refuses to stack the other 16-bit type.
+        stack = torch.stack(list(job.entries.values()))
     others = [x.expand(len(stack), *x.shape) for x in job.others]
     tensors, structure = tree_flatten(
         map_over_first_dimension(job.call, job.options, [stack, *others])
