@@ -1,5 +1,7 @@
 """`foreach` in one process. Its streams and process groups are in the integration tests."""
 
+import io
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -160,11 +162,14 @@ def test_shares_hold_every_task_once_and_differ_by_at_most_one_task(costs, worke
 
 @seeded
 @given(st.lists(st.tuples(shapes, dtypes | st.just(torch.int8)), max_size=4))
-def test_results_survive_packing(kinds):
+def test_results_survive_packing_and_a_checkpoint(kinds):
     results = [random_tensor(shape, dtype, CPU).mT for shape, dtype in kinds]
     manifest = Manifest.of(results)
-    buffer = manifest.allocate(CPU)
-    manifest.pack(results, buffer)
-    unpacked = manifest.unpack(buffer.clone())
+    buffers = manifest.allocate(CPU)
+    manifest.pack(results, buffers)
+    file = io.BytesIO()
+    torch.save(manifest.unpack(buffers), file)
+    file.seek(0)
+    unpacked = torch.load(file)
     assert_same(unpacked, results)
     assert all(x.mT.is_contiguous() for x in unpacked)

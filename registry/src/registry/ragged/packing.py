@@ -1,5 +1,6 @@
-"""Results as one buffer of bytes and a description, so that a rank sends them in one message."""
+"""Results as a few buffers of bytes and a description, so that a rank sends few messages."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,9 @@ from torch.utils._pytree import tree_leaves, tree_map
 # Enough for every dtype, and for the kernels' vector loads.
 _ALIGNMENT = 256
 
+Buffers = dict[torch.dtype, Tensor]
+"""One for each dtype, because `torch.save` refuses views of one storage that differ in it."""
+
 
 @dataclass(frozen=True)
 class _Place:
@@ -18,38 +22,39 @@ class _Place:
     strides: tuple[int, ...]
     dtype: torch.dtype
 
-    def view(self, buffer: Tensor) -> Tensor:
+    def view(self, buffers: Buffers) -> Tensor:
         offset = self.start // self.dtype.itemsize
-        return buffer.view(self.dtype).as_strided(self.shape, self.strides, offset)
+        return buffers[self.dtype].view(self.dtype).as_strided(self.shape, self.strides, offset)
 
 
 @dataclass(frozen=True)
 class Manifest:
-    size: int
+    sizes: dict[torch.dtype, int]
     places: Any
     """The results, with a `_Place` for each tensor."""
 
     @classmethod
     def of(cls, results: Any) -> "Manifest":
-        size = 0
+        sizes: Counter[torch.dtype] = Counter()
 
         def place(x: Tensor) -> _Place:
-            nonlocal size
-            start, size = size, size + -(-x.nbytes // _ALIGNMENT) * _ALIGNMENT
+            start = sizes[x.dtype]
+            sizes[x.dtype] += -(-x.nbytes // _ALIGNMENT) * _ALIGNMENT
             # A dense tensor keeps its strides, and any other becomes dense.
-            return _Place(
-                start, tuple(x.shape), torch.empty_like(x, device="meta").stride(), x.dtype
-            )
+            strides = torch.empty_like(x, device="meta").stride()
+            return _Place(start, tuple(x.shape), strides, x.dtype)
 
-        places = tree_map(place, results)
-        return cls(size, places)
+        return cls(sizes, tree_map(place, results))
 
-    def allocate(self, device: torch.device) -> Tensor:
-        return torch.empty(self.size, dtype=torch.uint8, device=device)
+    def allocate(self, device: torch.device) -> Buffers:
+        return {
+            dtype: torch.empty(size, dtype=torch.uint8, device=device)
+            for dtype, size in self.sizes.items()
+        }
 
-    def unpack(self, buffer: Tensor) -> Any:
-        return tree_map(lambda place: place.view(buffer), self.places)
+    def unpack(self, buffers: Buffers) -> Any:
+        return tree_map(lambda place: place.view(buffers), self.places)
 
-    def pack(self, results: Any, buffer: Tensor) -> None:
-        for view, x in zip(tree_leaves(self.unpack(buffer)), tree_leaves(results), strict=True):
+    def pack(self, results: Any, buffers: Buffers) -> None:
+        for view, x in zip(tree_leaves(self.unpack(buffers)), tree_leaves(results), strict=True):
             view.copy_(x)

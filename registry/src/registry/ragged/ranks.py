@@ -16,7 +16,7 @@ from torch import Tensor
 from registry.layers.detection import is_bare
 from registry.ragged.jobs import Job, share
 from registry.ragged.local import run_jobs
-from registry.ragged.packing import Manifest
+from registry.ragged.packing import Buffers, Manifest
 
 # The types that keep their identity on other ranks, each before its bases.
 _ERRORS: tuple[type[Exception], ...] = (
@@ -36,7 +36,7 @@ def share_among_ranks(plan: Callable[[], list[Job]], group: Any) -> dict[int, An
         raise ValueError("foreach: this process is not a member of the group")
     jobs: list[Job] = []
     own: dict[int, Any] = {}
-    buffers: list[Tensor] = []
+    buffers: list[Buffers] = []
 
     def solve() -> tuple[Any, Manifest]:
         jobs.extend(plan())
@@ -60,10 +60,10 @@ def share_among_ranks(plan: Callable[[], list[Job]], group: Any) -> dict[int, An
 
     _in_step(pack, group)
     results: dict[int, Any] = {}
-    for owner, (manifest, buffer) in enumerate(zip(manifests, buffers, strict=True)):
-        if manifest.size:
+    for owner, manifest in enumerate(manifests):
+        for buffer in filter(Tensor.numel, buffers[owner].values()):
             dist.broadcast(buffer, group=group, group_src=owner)
-        results |= manifest.unpack(buffer)
+        results |= manifest.unpack(buffers[owner])
     return results
 
 
