@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
@@ -146,3 +147,24 @@ def test_other_tracers_keep_the_call_and_its_gradient(opaque, tracer):
     expected = with_gradients(lambda A: torch.linalg.qr(A).R, tensors)
     torch.testing.assert_close(with_gradients(traced, tensors), expected)
     assert opaque
+
+
+def tangent_along_itself(function, A):
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(function(forward_ad.make_dual(A, A))).tangent
+
+
+TRANSFORMS = {
+    "dual": tangent_along_itself,
+    "jvp": lambda function, A: torch.func.jvp(function, (A,), (A,))[1],
+    "vmap": lambda function, A: torch.vmap(function)(A[None]),
+    "hessian": lambda function, A: torch.func.hessian(lambda A: function(A).sin().sum())(A),
+}
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_a_transform_inside_or_around_a_graph_gives_torchs_result(opaque, name):
+    transform, A = TRANSFORMS[name], torch.tensor([[2.0, 1], [1, 3]], dtype=torch.float64)
+    factor, expected = Factor(), transform(lambda A: torch.linalg.qr(A).R, A)
+    torch.testing.assert_close(transform(make_fx(factor)(A), A), expected)
+    torch.testing.assert_close(compiled(lambda A: transform(factor.forward, A))(A), expected)

@@ -68,9 +68,6 @@ def test_the_accuracy_checks_pass_lapack_and_fail_wrong_answers():
 
 
 def test_meta_tensors_have_no_failure_to_check():
-    expected = torch.linalg.eigh(A.to("meta"))
-    for results in (
-        registry.get("eigh")(A.to("meta")),
-        *registry.foreach("eigh", [A.to("meta")] * 2),
-    ):
-        torch.testing.assert_close(results, expected, check_stride=True)
+    meta = A.to("meta")
+    for results in registry.get("eigh")(meta), *registry.foreach("eigh", [meta, meta]):
+        torch.testing.assert_close(results, torch.linalg.eigh(meta), check_stride=True)

@@ -180,6 +180,27 @@ def test_a_plugin_can_replace_another_operator(install):
     assert (-A).all()
 
 
+def test_a_plugin_may_call_the_registry_below_autograd(opaque, install):
+    install(
+        "composed",
+        """
+        from registry import get
+
+        def qr(A, mode="reduced"):
+            a, tau = get("geqrf")(A)
+            return torch.return_types.linalg_qr((get("householder_product")(a, tau), a.triu()))
+
+        @hookimpl
+        def kernel_implementations():
+            return [Implementation("qr", "composed", lambda: qr)]
+        """,
+    )
+    x = A[0].double().requires_grad_()
+    with registry.override("composed"):
+        assert torch.autograd.gradcheck(torch.linalg.qr, x, check_forward_ad=True, fast_mode=True)
+    assert "geqrf" in ops(opaque)
+
+
 def test_compiled_code_reaches_the_plugins(opaque):
     torch.compiler.reset()
     with registry.override():

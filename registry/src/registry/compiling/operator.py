@@ -13,6 +13,7 @@ from registry.calls import Call
 from registry.compiling.encoding import Size, decode, encode
 from registry.compiling.skipping import never_compiled
 from registry.layers.autograd import differentiably
+from registry.layers.detection import have_tangents
 
 _SCHEMA = "(Tensor[] tensors, SymInt[] sizes, str call) -> Tensor[]"
 _library = torch.library.Library("registry", "DEF")
@@ -78,6 +79,12 @@ def _with_strides(x: Tensor, strides: tuple[int, ...]) -> Tensor:
 
 
 @never_compiled
+def _as_a_fresh_call(tensors: list[Tensor], sizes: list[Size], text: str) -> list[Tensor]:
+    """A recorded graph may run under `torch.func` or in forward mode, which the layers handle."""
+    return _flattened(decode(sizes, text).repeat(*tensors), text)
+
+
+@never_compiled
 def _autograd_kernel(
     overload: Any, keys: Any, tensors: list[Tensor], sizes: list[Size], text: str
 ) -> list[Tensor]:
@@ -85,6 +92,8 @@ def _autograd_kernel(
         with torch._C._AutoDispatchBelowAutograd():
             return overload.redispatch(keys & torch._C._after_autograd_keyset, inputs, sizes, text)
 
+    if have_tangents(tensors):
+        return _as_a_fresh_call(tensors, sizes, text)
     if not (torch.is_grad_enabled() and any(x.requires_grad for x in tensors)):
         return below(*tensors)
     call = decode(sizes, text)
@@ -97,6 +106,7 @@ def _define(overload: str, *tags: torch.Tag) -> None:
     _library.impl(name, _kernel, "CompositeExplicitAutograd")
     autograd = functools.partial(_autograd_kernel, getattr(torch.ops.registry.call, overload))
     _library.impl(name, autograd, "Autograd", with_keyset=True)
+    _library.impl(name, _as_a_fresh_call, "FuncTorchDynamicLayerFrontMode")
     torch.library.register_fake(f"registry::{name}", _fake_kernel, lib=_library)
 
 

@@ -11,6 +11,7 @@ from torch.autograd import forward_ad
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from registry.calls import Call
+from registry.layers.detection import transforms_active, unpack_dual
 from registry.layers.folding import map_over_first_dimension
 from registry.records import NOT_DIFFERENTIABLE, Derivative, Forward
 
@@ -84,7 +85,7 @@ class _Kernel(torch.autograd.Function):
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
         # torch switches forward mode off in here, which would make an outer `jvp` return zeros.
         with forward_ad._set_fwd_grad_enabled(True):
-            primals = [forward_ad.unpack_dual(x).primal for x in ctx.saved_tensors]
+            primals = [unpack_dual(x).primal for x in ctx.saved_tensors]
             inputs, results = primals[: len(tangents)], primals[len(tangents) :]
             return _transpose_backward(ctx.node, inputs, results, tangents)
 
@@ -141,6 +142,6 @@ def differentiably(
 ) -> Any:
     """`compute(*inputs)`, with the derivative and the batching rule of the call's op."""
     node = _Node(call, compute, options, ran)
-    function = _TransformedKernel if torch._C._are_functorch_transforms_active() else _Kernel
+    function = _TransformedKernel if transforms_active() else _Kernel
     results = function.apply(node, *inputs)
     return results[0] if node.structure is None else tree_unflatten(results, node.structure)

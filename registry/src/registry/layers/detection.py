@@ -1,5 +1,6 @@
 """Tells which layers a call has, from its tensors and the thread's state."""
 
+import functools
 import sys
 from collections.abc import Sequence
 
@@ -16,7 +17,11 @@ transforms_active = torch._C._are_functorch_transforms_active
 dispatch_modes = torch._C._len_torch_dispatch_stack
 has_storage = torch._C._has_storage
 
+# A compiled graph enters forward mode's only level without telling `forward_ad`.
+unpack_dual = functools.partial(forward_ad.unpack_dual, level=0)
+
 _TRACED = (FakeTensor, FunctionalTensor)
+_AUTOGRAD = torch._C.DispatchKey.AutogradFunctionality
 PLAIN = (Tensor, torch.nn.Parameter)
 
 
@@ -44,11 +49,18 @@ def _transforms() -> set[TransformType]:
     return {level.key() for level in get_interpreter_stack() or ()}
 
 
+def _is_below_autograd() -> bool:
+    """As inside an operator's kernel, whose arguments keep their `requires_grad` and tangents."""
+    return torch._C._dispatch_tls_is_dispatch_key_excluded(_AUTOGRAD)
+
+
 def have_tangents(tensors: Sequence[Tensor]) -> bool:
-    if forward_ad._current_level < 0 or not torch._C._is_fwd_grad_enabled():
+    if forward_ad._current_level < 0 and type(tensors[0]) is not FunctionalTensor:
+        return False
+    if not torch._C._is_fwd_grad_enabled() or _is_below_autograd():
         return False
     # `gradcheck` batches gradients with torch's older vmap, which has no tangents to unpack.
-    return any(has_storage(x) and forward_ad.unpack_dual(x).tangent is not None for x in tensors)
+    return any(has_storage(x) and unpack_dual(x).tangent is not None for x in tensors)
 
 
 def are_differentiated(tensors: Sequence[Tensor]) -> bool:
@@ -56,7 +68,7 @@ def are_differentiated(tensors: Sequence[Tensor]) -> bool:
         # Under `vmap` alone, the question comes again once the batch is folded in.
         return bool(_transforms() - {TransformType.Vmap})
     backward = torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
-    return backward or have_tangents(tensors)
+    return (backward and not _is_below_autograd()) or have_tangents(tensors)
 
 
 def why_unreadable(contract: Op, tensors: Sequence[Tensor]) -> str | None:

@@ -29,7 +29,7 @@ def deferring(op: str, checks: list[Check]) -> Iterator[None]:
 
 
 def claim_deferral(op: str) -> list[Check] | None:
-    """The list, once only: a call inside an implementation has a caller that may catch its error."""
+    """The list, once only: an implementation may catch the error of a call that it makes itself."""
     offer = _offer.get()
     if offer is None or offer[0] != op:
         return None
