@@ -73,7 +73,7 @@ def opaque(install):
         def implement(op):
             def run(*args, **kwargs):
                 x = args[0] if args else kwargs["A"]
-                x.data_ptr()
+                assert x.data_ptr() >= 4096 or not x.numel()
                 calls.append((op.name, tuple(x.shape)))
                 with torch.no_grad(), torch.autograd.forward_ad._set_fwd_grad_enabled(False):
                     return op.fallback(*args, **kwargs)

@@ -80,6 +80,15 @@ def test_vmap_over_scalars_and_of_an_op_without_a_batch(opaque):
     assert vmap(registry.get("var"))(x[0, 0], correction=0).tolist() == [0, 0]
 
 
+def test_autograds_zeros_without_memory_never_reach_a_kernel(opaque):
+    x, tril = torch.ones(2, 2, requires_grad=True), registry.get("tril")
+    (zeros,) = torch.autograd.grad(x.sgn().sum(), x)
+    assert zeros._is_zerotensor()
+    assert not tril(zeros).any()
+    torch.cat([tril(x), tril(x)]).sgn().sum().backward()
+    assert not x.grad.any()
+
+
 def test_tensors_passed_by_keyword_get_their_own_gradients(opaque):
     def ormqr(A, tau, other):
         return registry.get("ormqr")(other=other, left=False, tau=tau, A=A)

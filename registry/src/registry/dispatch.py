@@ -15,7 +15,6 @@ from registry.layers.detection import (
     PLAIN,
     are_differentiated,
     dispatch_modes,
-    has_storage,
     transforms_active,
     why_unreadable,
 )
@@ -72,14 +71,18 @@ def dispatcher(op: str, impl: str | None, preferred: tuple[str, ...]) -> Callabl
         if is_dynamo_compiling():
             return _for_dynamo(op, impl, preferred)(*args, **kwargs)
         # `is_bare`, `is_intercepted` and `Router.run`, spelled out: each call would add a tenth.
-        if not (
-            one_tensor
-            and args
-            and type(x := args[0]) in PLAIN
-            and has_storage(x)
-            and not (x.requires_grad and is_grad_enabled())
-            and not (transforms_active() or dispatch_modes() or forward_ad._current_level >= 0)
-        ):
+        try:
+            plain = (
+                one_tensor
+                and args
+                and type(x := args[0]) in PLAIN
+                and not (x.requires_grad and is_grad_enabled())
+                and not (transforms_active() or dispatch_modes() or forward_ad._current_level >= 0)
+                and x.data_ptr()
+            )
+        except RuntimeError:  # The tensor has no storage.
+            plain = False
+        if not plain:
             return call_through_layers(routes, args, kwargs)
         others = None
         if kwargs or len(args) > 1:

@@ -68,6 +68,11 @@ def _remember(ctx: Any, node: _Node, inputs: Sequence[Tensor], results: Sequence
     ctx.save_for_forward(*inputs, *results)
 
 
+def _allocated(x: Tensor | None) -> Tensor | None:
+    """A slice of autograd's zeros without memory has an address, and would reach a kernel."""
+    return x.new_zeros(x.shape) if x is not None and x._is_zerotensor() else x
+
+
 class _Kernel(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, node: _Node, *inputs: Tensor) -> tuple[Tensor, ...]:
@@ -79,7 +84,7 @@ class _Kernel(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         if all(gradient is None for gradient in gradients):
             return (None,) * len(ctx.needs_input_grad)
-        return None, *ctx.node.backward(ctx.shape, ctx.saved_tensors, gradients)
+        return None, *ctx.node.backward(ctx.shape, ctx.saved_tensors, [*map(_allocated, gradients)])
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
