@@ -116,3 +116,30 @@ def test_a_plugins_own_op_compiles_with_its_gradient(x, op, rate):
     torch.compiler.reset()
     compiled = torch.compile(loss, fullgraph=True, backend="aot_eager")
     torch.testing.assert_close(torch.autograd.grad(compiled(x), x)[0], rate * (rate * x).exp())
+
+
+def test_a_backward_pass_stays_differentiable_through_an_op_without_a_derivative(x, install):
+    install(
+        "exponential",
+        """
+        from registry.records import Derivative
+
+        def backward(forward, gradient):
+            return gradient * forward.get("bare")(forward.saved[0])[0]
+
+        @hookimpl
+        def kernel_implementations():
+            contract = Op("exp", lambda x: (x, ()), torch.exp, Derivative(backward, True))
+            return [contract, Implementation("exp", "kernel", lambda: torch.exp)]
+        """,
+    )
+    assert gradgradcheck(registry.get("exp"), x)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_jit_tracer_gets_torch(x):
+    grow, x = registry.get("grow"), x.detach()
+    grow(x)
+    torch.testing.assert_close(torch.jit.trace(lambda x: grow(x), x)(2 * x), grow(2 * x))
+    with pytest.raises(RuntimeError, match=r"use torch\.export"):
+        torch.jit.trace(lambda x: registry.get("grow", impl="kernel")(x), x)

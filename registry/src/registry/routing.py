@@ -107,6 +107,9 @@ class Router:
         needs_gradient: bool,
         unreadable: str | None,
     ) -> Route:
+        # The tracer's sizes are fresh tensors, so each of its calls misses the caches and gets here.
+        if torch._C._is_tracing():
+            unreadable = "is invisible to torch.jit.trace; use torch.export"
         problem = Problem(tuple(shape), dtype, describe(device), options, needs_gradient)
         offer = self._offer(problem, unreadable)
         function = _bypassing_override(offer.load()) if self.impl == FALLBACK else offer.load()
@@ -118,8 +121,9 @@ class Router:
         if self._forced:
             self.check_forced(problem, cannot_run(installed(), self._forced, problem, unreadable))
             return self._forced
+        only_torch_differentiates = problem.needs_gradient and not self.contract.derivative
         for offer in installed().offers(op):
-            if offer.name in self.preferred:
+            if offer.name in self.preferred and not only_torch_differentiates:
                 if not cannot_run(installed(), offer, problem, unreadable):
                     return offer
         return find(installed(), op, select(installed(), op, problem, unreadable).winner)
