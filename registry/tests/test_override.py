@@ -180,6 +180,27 @@ def test_a_plugin_can_replace_another_operator(install):
     assert (-A).all()
 
 
+def test_a_block_that_fails_to_open_leaves_torch_as_it_was(opaque, install):
+    install(
+        "mistaken",
+        """
+        from registry.records import AtenOperator
+
+        @hookimpl
+        def kernel_implementations():
+            replaced = AtenOperator("no_such_operator", None, print)
+            return [
+                Op("zeta", lambda x: (x, ()), torch.neg, replaces=(replaced,)),
+                Implementation("zeta", "mistaken", lambda: torch.neg),
+            ]
+        """,
+    )
+    with pytest.raises(RuntimeError, match="no_such_operator"), registry.override():
+        pass
+    torch.linalg.qr(A)
+    assert not opaque
+
+
 def test_a_plugin_may_call_the_registry_below_autograd(opaque, install):
     install(
         "composed",

@@ -37,7 +37,11 @@ class _Overrides:
         with self._lock:
             if not self._open:
                 self._library = torch.library.Library("aten", "IMPL")
-                self._kept_alive.append(_replace_kernels(self._library))
+                try:
+                    self._kept_alive.append(_replace_kernels(self._library))
+                except BaseException:
+                    self._library._destroy()
+                    raise
             self._open[block] = self.preferred = preferred
 
     def leave(self, block: object) -> None:
