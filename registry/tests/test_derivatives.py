@@ -77,6 +77,7 @@ def test_nested_vmaps_fold_and_keep_the_gradient(opaque):
 def test_vmap_over_scalars_and_of_an_op_without_a_batch(opaque):
     x = torch.arange(8.0).view(2, 2, 2)
     assert vmap(registry.get("trace"))(x).tolist() == [3, 11]
+    assert vmap(registry.get("trace", impl="opaque"))(x[:0]).shape == (0,)
     assert vmap(registry.get("var"))(x[0, 0], correction=0).tolist() == [0, 0]
 
 

@@ -1,3 +1,4 @@
+import pickle
 import subprocess
 import sys
 
@@ -176,3 +177,10 @@ def test_listing_imports_no_triton_and_leaves_cuda_alone():
         "assert 'triton' not in sys.modules; assert not torch.cuda.is_initialized()"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("impl", [None, "torch"])
+def test_a_model_that_holds_an_op_can_be_pickled(impl):
+    model = torch.nn.Module()
+    model.qr = registry.get("qr", impl=impl)
+    assert pickle.loads(pickle.dumps(model, protocol=2)).qr is model.qr

@@ -25,6 +25,7 @@ from registry.routing import PLAIN_FORMAT, router
 from registry.selection import Explanation, select
 
 _NOT_PLAIN = b""
+_PICKLED = "@"
 
 
 def get(op: str, *, impl: str | None = None) -> Callable[..., Any]:
@@ -104,10 +105,18 @@ def dispatcher(op: str, impl: str | None, preferred: tuple[str, ...]) -> Callabl
 
     # Dynamo limits the compilations of each code object, so the ops must not share one.
     call.__code__ = call.__code__.replace(co_name=op)
-    call.__name__ = call.__qualname__ = op
+    call.__name__, call.__qualname__ = op, f"{op}{_PICKLED}{impl or ''}"
     signature = contract.bind if contract.takes_options else contract.fallback
     call.__wrapped__ = signature  # type: ignore[attr-defined]
     return call
+
+
+def __getattr__(name: str) -> Callable[..., Any]:
+    """pickle looks a function up by its qualified name, so a model that holds one can be saved."""
+    op, marked, impl = name.partition(_PICKLED)
+    if not marked:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return get(op, impl=impl or None)
 
 
 def forget() -> None:

@@ -107,7 +107,7 @@ class Router:
         needs_gradient: bool,
         unreadable: str | None,
     ) -> Route:
-        # The tracer's sizes are fresh tensors, so each of its calls misses the caches and gets here.
+        # The tracer's sizes are fresh tensors, so each of its calls misses the caches.
         if torch._C._is_tracing():
             unreadable = "is invisible to torch.jit.trace; use torch.export"
         problem = Problem(tuple(shape), dtype, describe(device), options, needs_gradient)

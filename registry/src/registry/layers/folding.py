@@ -58,7 +58,7 @@ def map_over_first_dimension(call: Call, options: dict[str, Any], stacks: Sequen
 
 
 def _map_without_batching(call: Call, stacks: Sequence[Tensor]) -> Any:
-    if call.router.impl is None:
+    if call.router.impl is None or not len(stacks[0]):
         return torch.vmap(lambda *tensors: call.apply(call.contract.fallback, tensors))(*stacks)
     results = [call.repeat(*tensors) for tensors in zip(*stacks, strict=True)]
     return tree_map(lambda *parts: torch.stack(parts), *results)
