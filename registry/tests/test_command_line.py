@@ -22,6 +22,11 @@ def test_explain_allocates_nothing_for_a_huge_shape(offer, capsys):
     assert "cannot run: no doubles" in output
 
 
+def test_explain_takes_an_in_place_op(capsys):
+    main(["explain", "tril_", "4x4"])
+    assert "tril_ of float32 4x4" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -29,6 +34,8 @@ def test_explain_allocates_nothing_for_a_huge_shape(offer, capsys):
         ("explain geqrf 4", "at least 2 dimensions"),
         ("explain geqrf 4by4", "expected sizes"),
         ("explain geqrf 4x4 --dtype real", "expected a dtype"),
+        ("explain ormqr 4x4", "'tau' and 'other'"),
+        ("explain upsample_nearest2d 1x1x4x4", "size and scale_factor"),
         ("list gerqf", "Did you mean 'geqrf'"),
     ],
 )

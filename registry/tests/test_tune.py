@@ -1,6 +1,7 @@
 """`python -m registry tune`, and what selection makes of its file. The times are made up."""
 
 import json
+import re
 import sys
 import warnings
 from pathlib import Path
@@ -15,6 +16,7 @@ from registry.dispatch import forget
 from registry.plugins import installed
 from registry.selection import select
 from registry.tuning import measuring, storage, trials
+from registry.tuning.table import Measurement
 
 SAMPLE = Path(__file__).with_name("tuning-v1.json").read_text()
 SAMPLE_GPU = Hardware("cuda", 89, 128)
@@ -128,6 +130,28 @@ def test_an_interrupted_write_leaves_the_old_file(rivals, path, monkeypatch):
     assert list(path.parent.iterdir()) == [path]
 
 
+def test_a_file_that_cannot_be_written_is_noticed_before_measuring(rivals, path, capsys):
+    path.parent.touch()
+    with pytest.raises(SystemExit):
+        tune()
+    message = capsys.readouterr().err
+    assert f"{path} cannot be written" in message
+    assert "trial" not in message
+
+
+def test_it_writes_through_a_link_and_keeps_what_was_stored_meanwhile(rivals, path, monkeypatch):
+    target = path.parent.with_name("shared.json")
+    path.parent.mkdir()
+    path.symlink_to(target)
+    other = Measurement("geqrf", SAMPLE_GPU, "float32", (1, 2, 2), "", "torch", {"torch": 1}, {})
+    monkeypatch.setattr(
+        measuring, "median_ms", lambda _: storage.save(target, [other], installed().names) or 1
+    )
+    tune()
+    stored = storage.load(target, installed().names).measurements
+    assert {each.hardware.kind for each in stored} == {"cuda", "cpu"}
+
+
 def test_with_torch_alone_nothing_is_written(install, path, capsys):
     tune("geqrf")
     assert "Nothing to choose" in capsys.readouterr().out
@@ -179,6 +203,7 @@ UNUSABLE = {
     "a field lost": (SAMPLE.replace('"dtype"', '"type"'), "damaged"),
     "a bad shape": (SAMPLE.replace("[4, 32, 32]", '[4, "32", 0]'), "damaged.*no shape"),
     "a bad winner": (SAMPLE.replace('"winner": "torch"', '"winner": "x"'), "damaged.*no time"),
+    "a huge time": (re.sub(r'("torch": )[\d.]+', rf"\g<1>{10**400}", SAMPLE), "damaged"),
     "a later format": ('{"version": 2}', "stale.*version 2"),
     "other software": (SAMPLE.replace("3.6.0", "3.5.0"), "stale: triton was 3.5.0 and is now 3.6"),
 }

@@ -4,8 +4,9 @@ import argparse
 import warnings
 
 import torch
+from torch._subclasses import FakeTensorMode
 
-from registry import PluginWarning, demo, explain, implementations
+from registry import PluginWarning, TuningWarning, demo, explain, implementations
 from registry.plugins import installed
 from registry.tuning.measuring import tune
 
@@ -47,13 +48,15 @@ def _list(arguments: argparse.Namespace) -> None:
 
 
 def _explain(arguments: argparse.Namespace) -> None:
-    one_entry = torch.empty((), dtype=arguments.dtype, device=arguments.device)
-    print(explain(arguments.op, one_entry.expand(arguments.shape)))
+    with FakeTensorMode():
+        x = torch.empty(arguments.shape, dtype=arguments.dtype, device=arguments.device)
+    print(explain(arguments.op, x))
 
 
 def _tune(arguments: argparse.Namespace) -> None:
-    # The stopwatch times the current GPU.
-    with torch.cuda.device(arguments.device if arguments.device.type == "cuda" else -1):
+    gpu = arguments.device if arguments.device.type == "cuda" else -1
+    # The stopwatch times the current GPU, and a file that is of no use is about to be replaced.
+    with torch.cuda.device(gpu), warnings.catch_warnings(action="ignore", category=TuningWarning):
         tune(arguments.ops, arguments.device)
 
 
@@ -90,7 +93,7 @@ def main(argv: list[str] | None = None) -> None:
         # Each command lists the broken plugins itself.
         with warnings.catch_warnings(action="ignore", category=PluginWarning):
             arguments.run(arguments)
-    except (LookupError, OSError, RuntimeError) as error:
+    except (LookupError, OSError, RuntimeError, TypeError, ValueError) as error:
         parser.exit(1, f"error: {error}\n")
 
 

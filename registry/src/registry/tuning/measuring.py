@@ -2,7 +2,6 @@
 
 import functools
 import sys
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -15,7 +14,13 @@ from registry.plugins import installed
 from registry.records import Trial
 from registry.selection import cannot_run, select
 from registry.testing import median_ms
-from registry.tuning.storage import PATH_VARIABLE, TuningWarning, save, tuning_path
+from registry.tuning.storage import (
+    PATH_VARIABLE,
+    check_writable,
+    load,
+    save,
+    tuning_path,
+)
 from registry.tuning.table import Measurement, Table, dtype_and_options
 
 _NOISE = 1.05
@@ -27,9 +32,7 @@ def tune(ops: Sequence[str], device: torch.device) -> None:
     path = tuning_path()
     if path is None:
         raise RuntimeError(f"tuning is switched off, because {PATH_VARIABLE} is empty")
-    # A file that is of no use is about to be replaced.
-    with warnings.catch_warnings(action="ignore", category=TuningWarning):
-        earlier = installed().tuned.measurements
+    check_writable(path)
     ops = list(dict.fromkeys(ops)) or [op.name for op in installed().served if op.trials]
     hardware = describe(device)
     trials = [(op, trial) for op in ops for trial in _trials(op, device)]
@@ -42,6 +45,8 @@ def tune(ops: Sequence[str], device: torch.device) -> None:
     if not measured:
         print(f"Nothing to choose between on {hardware}, so {path} is left as it was.")
         return
+    # Read only now: another process may have tuned another GPU meanwhile.
+    earlier = load(path, installed().names).measurements
     kept = [each for each in earlier if each.op not in ops or each.hardware != hardware]
     save(path, kept + measured, installed().names)
     forget()

@@ -15,6 +15,7 @@ from registry.tuning.table import Measurement, Table
 
 VERSION = 1
 PATH_VARIABLE = "KERNEL_REGISTRY_TUNING"
+_DAMAGE = (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError)
 
 
 class TuningWarning(UserWarning):
@@ -51,7 +52,7 @@ def load(path: Path | None, implementations: Collection[str]) -> Table:
         fault = f"is stale: {reason}"
     except OSError as error:
         fault = f"cannot be read: {error.strerror}"
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+    except _DAMAGE as error:
         fault = f"is damaged: {type(error).__name__}: {error}"
     message = f"the tuning file {path} {fault}. It is ignored; run `python -m registry tune`."
     warnings.warn(message, TuningWarning, stacklevel=2)
@@ -79,6 +80,13 @@ def _measurement(hardware: Any, shape: Any, milliseconds: Any, **fields: Any) ->
     return Measurement(hardware=Hardware(**hardware), milliseconds=times, **fields)
 
 
+def check_writable(path: Path) -> None:
+    """Raises now, and not after minutes of measuring."""
+    folder = next(parent for parent in path.resolve().parents if parent.exists())
+    if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise OSError(f"the tuning file {path} cannot be written; set {PATH_VARIABLE}")
+
+
 def save(path: Path, measurements: Sequence[Measurement], implementations: Collection[str]) -> None:
     """A reader sees the old file or the new one, never a part."""
     stored = {
@@ -86,6 +94,7 @@ def save(path: Path, measurements: Sequence[Measurement], implementations: Colle
         "software": software(implementations),
         "measurements": [asdict(measurement) for measurement in measurements],
     }
+    path = path.resolve()  # Replacing a link would leave its target as it was.
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         draft = Path(scratch, path.name)
