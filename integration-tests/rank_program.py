@@ -13,6 +13,7 @@ from unittest import mock
 import pytest
 import torch
 import torch.distributed as dist
+from torch.autograd import forward_ad
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.debug import CommDebugMode
@@ -107,6 +108,8 @@ def foreach_raises_one_ranks_bad_argument_on_every_rank():
         foreach("rq" if RANK == 1 else "qr", statistics(3))
     with pytest.raises(ValueError, match="need no gradient"):
         foreach("qr", [A.requires_grad_(RANK == 0) for A in statistics(3)])
+    with forward_ad.dual_level(), pytest.raises(ValueError, match="need no gradient"):
+        foreach("qr", [forward_ad.make_dual(A, A) for A in statistics(3)])
     with pytest.raises(ValueError, match="in-place"):
         foreach("tril_", statistics(3))
 

@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from registry.layers.detection import is_bare
+from registry.layers.detection import have_tangents, is_bare
 from registry.ragged.jobs import Job, share
 from registry.ragged.local import run_jobs
 from registry.ragged.packing import Buffers, Manifest
@@ -71,7 +71,8 @@ def _check_shareable(jobs: Sequence[Job]) -> None:
     for job in jobs:
         if job.call.contract.out_of_place:
             raise ValueError("foreach: an in-place op cannot be shared among ranks")
-        if not all(map(is_bare, (job.first, *job.others))):
+        tensors = job.first, *job.others
+        if not all(map(is_bare, tensors)) or have_tangents(tensors):
             raise ValueError(
                 "foreach: with a group, the tensors must be plain, dense, and need no gradient"
             )
