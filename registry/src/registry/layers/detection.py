@@ -15,6 +15,7 @@ from registry.records import Op
 
 transforms_active = torch._C._are_functorch_transforms_active
 dispatch_modes = torch._C._len_torch_dispatch_stack
+_has_storage = torch._C._has_storage
 
 # A compiled graph enters forward mode's only level without telling `forward_ad`.
 unpack_dual = functools.partial(forward_ad.unpack_dual, level=0)
@@ -24,14 +25,11 @@ _AUTOGRAD = torch._C.DispatchKey.AutogradFunctionality
 PLAIN = (Tensor, torch.nn.Parameter)
 
 
-def _has_memory(x: Tensor) -> bool:
-    """Autograd makes tensors of zeros whose storage is a null pointer."""
-    return torch._C._has_storage(x) and not x._is_zerotensor()
-
-
 def is_bare(x: Tensor) -> bool:
     """Nothing in the tensor itself keeps a call from going straight to a kernel."""
-    return type(x) in PLAIN and _has_memory(x) and not (x.requires_grad and torch.is_grad_enabled())
+    if type(x) not in PLAIN or (x.requires_grad and torch.is_grad_enabled()):
+        return False
+    return _has_storage(x) and not x._is_zerotensor()
 
 
 def is_intercepted() -> bool:
@@ -64,7 +62,7 @@ def have_tangents(tensors: Sequence[Tensor]) -> bool:
     if not torch._C._is_fwd_grad_enabled() or _is_below_autograd():
         return False
     # `gradcheck` batches gradients with torch's older vmap, which has no tangents to unpack.
-    return any(torch._C._has_storage(x) and unpack_dual(x).tangent is not None for x in tensors)
+    return any(_has_storage(x) and unpack_dual(x).tangent is not None for x in tensors)
 
 
 def are_differentiated(tensors: Sequence[Tensor]) -> bool:
@@ -84,7 +82,8 @@ def why_unreadable(contract: Op, tensors: Sequence[Tensor]) -> str | None:
         functionalized = TransformType.Functionalize in _transforms()
         return "does not run under torch.func.functionalize" if functionalized else None
     for x in tensors:
-        if not _has_memory(x):
+        # Autograd makes tensors of zeros whose address is null.
+        if not _has_storage(x) or x._is_zerotensor():
             return "needs a dense tensor with memory of its own"
         if type(x) is not Tensor and not (isinstance(x, _TRACED) or is_dtensor(x)):
             if type(x).__torch_dispatch__ is not Tensor.__torch_dispatch__:

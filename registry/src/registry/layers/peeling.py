@@ -29,10 +29,9 @@ from registry.selection import cannot_differentiate
 def call_through_layers(router: Router, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     contract = router.contract
     x, options = contract.bind(*args, **kwargs)
-    if is_bare(x) and not is_intercepted():
-        if contract.takes_options or _all_bare(*args, *kwargs.values()):
-            route = router.choose(x.shape, x.dtype, x.device, options, False, None)
-            return route.run(x, args, kwargs)
+    bare = is_bare(x) if contract.takes_options else _all_bare(*args, *kwargs.values())
+    if bare and not is_intercepted():
+        return router.choose(x.shape, x.dtype, x.device, options, False, None).run(x, args, kwargs)
     call, tensors = split(router, x, args, kwargs)
     distributed = any(map(is_dtensor, tensors))
     # Symbolic sizes, or a batch that is still to be folded in, put off the selection.

@@ -86,14 +86,12 @@ def _function(op: str, solve: Solver) -> Callable[..., Any]:
         precision: str = "full",
     ) -> Any:
         request = _request(A, UPLO, subset_by_index, op != "eigvalsh", precision)
-        deferred = claim_deferral(op)
-        values, vectors, info = result = solve(A, request)
         if op == "eigh_ex":
-            return result
+            return solve(A, request)
+        deferred = claim_deferral(op)
+        values, vectors, info = solve(A, request)
         # Built before the wait, while the GPU works.
         checked = values if op == "eigvalsh" else _Eigh((values, vectors))
-        if A.is_meta:
-            return checked
         if deferred is None:
             _raise_on_failure(op, info)
         else:
@@ -205,14 +203,20 @@ def _torch_solve_all(A: Tensor, request: Request) -> EighEx:
 
 
 def _op(name: str) -> Op:
-    checks = name != "eigh_ex"
+    checks, function = name != "eigh_ex", _function(name, guarded(_torch_solve_all))
+    empty_results = functools.partial(_empty_results, name)
+
+    @functools.wraps(function)
+    def fallback(A: Tensor, *args: Any, **kwargs: Any) -> Any:
+        return (empty_results if A.is_meta else function)(A, *args, **kwargs)
+
     return Op(
         name,
         functools.partial(_bind, name),
-        _function(name, guarded(_torch_solve_all)),
+        fallback,
         EIGVALSH_DERIVATIVE if name == "eigvalsh" else EIGH_DERIVATIVE,
         batching=MATRIX_BATCHING,
-        empty_results=functools.partial(_empty_results, name),
+        empty_results=empty_results,
         waits=checks,
         replaces=aten.EIGH if name == "eigh" else (),
         # Speed alone must not hand `eigh_ex` to a library that waits for the GPU.
