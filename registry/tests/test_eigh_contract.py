@@ -65,3 +65,9 @@ def test_the_accuracy_checks_pass_lapack_and_fail_wrong_answers():
         assert_eigh_accurate(A, values.flip(-1), vectors.flip(-1))
     with pytest.raises(AssertionError, match="eigenvalue error"):
         assert_eigvalsh_accurate(A, values + 1e-4)
+
+
+def test_meta_tensors_have_no_failure_to_check():
+    meta = A.to("meta")
+    for results in registry.get("eigh")(meta), *registry.foreach("eigh", [meta, meta]):
+        torch.testing.assert_close(results, torch.linalg.eigh(meta), check_stride=True)

@@ -1,5 +1,7 @@
 """`foreach` in one process. Its streams and process groups are in the integration tests."""
 
+import io
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -77,6 +79,33 @@ def test_the_first_failure_is_named_after_everything_ran(opaque, op):
     assert [int(r.info) for r in registry.foreach("eigh_ex", tensors[2:])] == [0, -1, 0]
 
 
+@pytest.mark.parametrize("op", ["safe", "eigvalsh"])
+def test_an_implementation_can_catch_the_failure_of_its_own_call(install, op):
+    install(
+        "forgiving",
+        """
+        import registry
+        from registry.ops.eigh import EighEx, offer_solver
+        from registry.records import no_objection
+
+        def safe(A):
+            try:
+                return registry.get("eigvalsh", impl="torch")(A)
+            except torch.linalg.LinAlgError:
+                return A.new_zeros(len(A))
+
+        def solve(A, request):
+            return EighEx(safe(A), A[:, :0], torch.tensor(0, dtype=torch.int32))
+
+        @hookimpl
+        def kernel_implementations():
+            offers = offer_solver("forgiving", lambda: solve, no_objection, no_objection)
+            return [Op("safe", lambda A: (A, ()), safe), *offers]
+        """,
+    )
+    assert registry.foreach(op, [torch.full((2, 2), torch.nan)])[0].tolist() == [0, 0]
+
+
 def test_gradients_reach_the_entries_that_need_them(opaque):
     tensors = statistics(3, 3, 3)
     leaves = [tensors[0].requires_grad_(), tensors[2].requires_grad_()]
@@ -84,6 +113,22 @@ def test_gradients_reach_the_entries_that_need_them(opaque):
     assert [x.requires_grad for x in values] == [True, False, True]
     gradients = torch.autograd.grad(sum(x.square().sum() for x in values), leaves)
     torch.testing.assert_close(gradients, tuple(2 * A for A in leaves))
+
+
+def test_entries_that_need_a_gradient_do_not_share_a_graph(opaque):
+    regular, singular = torch.eye(2).requires_grad_(), torch.zeros(2, 2).requires_grad_()
+    first, unused, second = registry.foreach("qr", [regular, singular, regular])
+    first.R.trace().backward()
+    second.R.trace().backward()
+    assert torch.equal(regular.grad, 2 * torch.eye(2))
+    assert singular.grad is None
+    assert not unused.R.mul_(2).any()
+
+
+def test_autocast_changes_nothing(opaque):
+    x = torch.ones(2, 2, dtype=torch.float16)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert_same(registry.foreach("tril", [x, x]), [x.tril()] * 2)
 
 
 def test_it_works_under_vmap(opaque):
@@ -117,11 +162,14 @@ def test_shares_hold_every_task_once_and_differ_by_at_most_one_task(costs, worke
 
 @seeded
 @given(st.lists(st.tuples(shapes, dtypes | st.just(torch.int8)), max_size=4))
-def test_results_survive_packing(kinds):
+def test_results_survive_packing_and_a_checkpoint(kinds):
     results = [random_tensor(shape, dtype, CPU).mT for shape, dtype in kinds]
     manifest = Manifest.of(results)
-    buffer = manifest.allocate(CPU)
-    manifest.pack(results, buffer)
-    unpacked = manifest.unpack(buffer.clone())
+    buffers = manifest.allocate(CPU)
+    manifest.pack(results, buffers)
+    file = io.BytesIO()
+    torch.save(manifest.unpack(buffers), file)
+    file.seek(0)
+    unpacked = torch.load(file)
     assert_same(unpacked, results)
     assert all(x.mT.is_contiguous() for x in unpacked)

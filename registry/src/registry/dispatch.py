@@ -11,21 +11,21 @@ from torch.compiler import is_dynamo_compiling
 
 from registry.calls import split
 from registry.hardware import describe
-from registry.layers import (
+from registry.layers.detection import (
     PLAIN,
     are_differentiated,
-    call_through_layers,
     dispatch_modes,
-    has_storage,
     transforms_active,
     why_unreadable,
 )
+from registry.layers.peeling import call_through_layers
 from registry.plugins import installed
 from registry.records import Implementation, Problem
 from registry.routing import PLAIN_FORMAT, router
 from registry.selection import Explanation, select
 
 _NOT_PLAIN = b""
+_PICKLED = "@"
 
 
 def get(op: str, *, impl: str | None = None) -> Callable[..., Any]:
@@ -72,14 +72,18 @@ def dispatcher(op: str, impl: str | None, preferred: tuple[str, ...]) -> Callabl
         if is_dynamo_compiling():
             return _for_dynamo(op, impl, preferred)(*args, **kwargs)
         # `is_bare`, `is_intercepted` and `Router.run`, spelled out: each call would add a tenth.
-        if not (
-            one_tensor
-            and args
-            and type(x := args[0]) in PLAIN
-            and has_storage(x)
-            and not (x.requires_grad and is_grad_enabled())
-            and not (transforms_active() or dispatch_modes() or forward_ad._current_level >= 0)
-        ):
+        try:
+            plain = (
+                one_tensor
+                and args
+                and type(x := args[0]) in PLAIN
+                and not (x.requires_grad and is_grad_enabled())
+                and not (transforms_active() or dispatch_modes() or forward_ad._current_level >= 0)
+                and x.data_ptr()
+            )
+        except RuntimeError:  # The tensor has no storage.
+            plain = False
+        if not plain:
             return call_through_layers(routes, args, kwargs)
         others = None
         if kwargs or len(args) > 1:
@@ -101,10 +105,18 @@ def dispatcher(op: str, impl: str | None, preferred: tuple[str, ...]) -> Callabl
 
     # Dynamo limits the compilations of each code object, so the ops must not share one.
     call.__code__ = call.__code__.replace(co_name=op)
-    call.__name__ = call.__qualname__ = op
+    call.__name__, call.__qualname__ = op, f"{op}{_PICKLED}{impl or ''}"
     signature = contract.bind if contract.takes_options else contract.fallback
     call.__wrapped__ = signature  # type: ignore[attr-defined]
     return call
+
+
+def __getattr__(name: str) -> Callable[..., Any]:
+    """pickle looks a function up by its qualified name, so a model that holds one can be saved."""
+    op, marked, impl = name.partition(_PICKLED)
+    if not marked:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return get(op, impl=impl or None)
 
 
 def forget() -> None:

@@ -1,6 +1,7 @@
 """Takes a call to its implementation, and remembers the way. This layer knows no autograd."""
 
 import functools
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from marshal import dumps
@@ -9,7 +10,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from registry.bypass import bypassing_override
 from registry.hardware import describe
 from registry.plugins import FALLBACK, installed
 from registry.records import Implementation, Options, Problem
@@ -18,6 +18,26 @@ from registry.selection import cannot_run, find, select
 _CACHED_ROUTES = 4096
 # Later versions of the format depend on reference counts, so equal arguments could differ.
 PLAIN_FORMAT = 2
+
+
+class _Bypass(threading.local):
+    """While it is active, a thread reaches torch's own kernels in spite of `override`."""
+
+    active = False
+
+
+bypass = _Bypass()
+
+
+def _bypassing_override(function: Callable[..., Any]) -> Callable[..., Any]:
+    def bypassing(*args: Any, **kwargs: Any) -> Any:
+        before, bypass.active = bypass.active, True
+        try:
+            return function(*args, **kwargs)
+        finally:
+            bypass.active = before
+
+    return bypassing
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,9 +107,12 @@ class Router:
         needs_gradient: bool,
         unreadable: str | None,
     ) -> Route:
+        # The tracer's sizes are fresh tensors, so each of its calls misses the caches.
+        if torch._C._is_tracing():
+            unreadable = "is invisible to torch.jit.trace; use torch.export"
         problem = Problem(tuple(shape), dtype, describe(device), options, needs_gradient)
         offer = self._offer(problem, unreadable)
-        function = bypassing_override(offer.load()) if self.impl == FALLBACK else offer.load()
+        function = _bypassing_override(offer.load()) if self.impl == FALLBACK else offer.load()
         values = tuple(value for _, value in options) if self.contract.takes_options else None
         return Route(function, values, offer.name)
 
@@ -98,8 +121,9 @@ class Router:
         if self._forced:
             self.check_forced(problem, cannot_run(installed(), self._forced, problem, unreadable))
             return self._forced
+        only_torch_differentiates = problem.needs_gradient and not self.contract.derivative
         for offer in installed().offers(op):
-            if offer.name in self.preferred:
+            if offer.name in self.preferred and not only_torch_differentiates:
                 if not cannot_run(installed(), offer, problem, unreadable):
                     return offer
         return find(installed(), op, select(installed(), op, problem, unreadable).winner)

@@ -2,15 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from registry.deferred import Check, deferring
-from registry.folding import map_over_first_dimension
-from registry.layers import is_bare, is_intercepted
+from registry.layers.detection import is_bare, is_intercepted
+from registry.layers.folding import map_over_first_dimension
+from registry.ops.deferred import Check, deferring
 from registry.ragged.jobs import Job
 from registry.ragged.streams import overlap
 
@@ -23,7 +24,7 @@ def run_jobs(jobs: Sequence[Job]) -> dict[int, Any]:
     def run(job: Job) -> list[Tensor]:
         pending: list[Check] = []
         # A transform changes the shape of `info`, so there each call checks its own.
-        with deferring(None if is_intercepted() else pending):
+        with nullcontext() if is_intercepted() else deferring(job.call.contract.name, pending):
             tensors, by_entry = _solve(job)
         results.update(zip(job.entries, by_entry, strict=True))
         checks.extend((job, check) for check in pending)
@@ -54,7 +55,8 @@ def _solve(job: Job) -> tuple[list[Tensor], list[Any]]:
     if len(job.entries) == 1:
         results = job.call.repeat(job.first, *job.others)
         return tree_flatten(results)[0], [results]
-    stack = torch.stack(list(job.entries.values()))
+    with torch._C._DisableAutocast():  # It refuses to stack the other 16-bit type.
+        stack = torch.stack(list(job.entries.values()))
     others = [x.expand(len(stack), *x.shape) for x in job.others]
     tensors, structure = tree_flatten(
         map_over_first_dimension(job.call, job.options, [stack, *others])

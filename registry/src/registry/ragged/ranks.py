@@ -13,10 +13,10 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from registry.layers import is_bare
+from registry.layers.detection import have_tangents, is_bare
 from registry.ragged.jobs import Job, share
 from registry.ragged.local import run_jobs
-from registry.ragged.packing import Manifest
+from registry.ragged.packing import Buffers, Manifest
 
 # The types that keep their identity on other ranks, each before its bases.
 _ERRORS: tuple[type[Exception], ...] = (
@@ -36,7 +36,7 @@ def share_among_ranks(plan: Callable[[], list[Job]], group: Any) -> dict[int, An
         raise ValueError("foreach: this process is not a member of the group")
     jobs: list[Job] = []
     own: dict[int, Any] = {}
-    buffers: list[Tensor] = []
+    buffers: list[Buffers] = []
 
     def solve() -> tuple[Any, Manifest]:
         jobs.extend(plan())
@@ -60,10 +60,10 @@ def share_among_ranks(plan: Callable[[], list[Job]], group: Any) -> dict[int, An
 
     _in_step(pack, group)
     results: dict[int, Any] = {}
-    for owner, (manifest, buffer) in enumerate(zip(manifests, buffers, strict=True)):
-        if manifest.size:
+    for owner, manifest in enumerate(manifests):
+        for buffer in filter(Tensor.numel, buffers[owner].values()):
             dist.broadcast(buffer, group=group, group_src=owner)
-        results |= manifest.unpack(buffer)
+        results |= manifest.unpack(buffers[owner])
     return results
 
 
@@ -71,7 +71,8 @@ def _check_shareable(jobs: Sequence[Job]) -> None:
     for job in jobs:
         if job.call.contract.out_of_place:
             raise ValueError("foreach: an in-place op cannot be shared among ranks")
-        if not all(map(is_bare, (job.first, *job.others))):
+        tensors = job.first, *job.others
+        if not all(map(is_bare, tensors)) or have_tangents(tensors):
             raise ValueError(
                 "foreach: with a group, the tensors must be plain, dense, and need no gradient"
             )

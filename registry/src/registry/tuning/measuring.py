@@ -2,7 +2,6 @@
 
 import functools
 import sys
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,11 +10,17 @@ from tqdm import tqdm
 
 from registry.dispatch import explain, forget, get
 from registry.hardware import describe
-from registry.plugins import FALLBACK, installed
+from registry.plugins import installed
 from registry.records import Trial
 from registry.selection import cannot_run, select
 from registry.testing import median_ms
-from registry.tuning.storage import PATH_VARIABLE, TuningWarning, save, tuning_path
+from registry.tuning.storage import (
+    PATH_VARIABLE,
+    check_writable,
+    load,
+    save,
+    tuning_path,
+)
 from registry.tuning.table import Measurement, Table, dtype_and_options
 
 _NOISE = 1.05
@@ -27,10 +32,9 @@ def tune(ops: Sequence[str], device: torch.device) -> None:
     path = tuning_path()
     if path is None:
         raise RuntimeError(f"tuning is switched off, because {PATH_VARIABLE} is empty")
-    # A file that is of no use is about to be replaced.
-    with warnings.catch_warnings(action="ignore", category=TuningWarning):
-        earlier = installed().tuned.measurements
-    ops, hardware = list(dict.fromkeys(ops)) or _contested_ops(), describe(device)
+    check_writable(path)
+    ops = list(dict.fromkeys(ops)) or [op.name for op in installed().served if op.trials]
+    hardware = describe(device)
     trials = [(op, trial) for op in ops for trial in _trials(op, device)]
     measured = []
     with tqdm(trials, unit="trial") as progress:
@@ -41,15 +45,12 @@ def tune(ops: Sequence[str], device: torch.device) -> None:
     if not measured:
         print(f"Nothing to choose between on {hardware}, so {path} is left as it was.")
         return
+    # Read only now: another process may have tuned another GPU meanwhile.
+    earlier = load(path, installed().names).measurements
     kept = [each for each in earlier if each.op not in ops or each.hardware != hardware]
     save(path, kept + measured, installed().names)
     forget()
     print(f"Stored {len(measured)} winners for {hardware} in {path}.")
-
-
-def _contested_ops() -> list[str]:
-    served = {offer.op for offer in installed().implementations if offer.name != FALLBACK}
-    return sorted(op for op in served if installed().op(op).trials)
 
 
 def _trials(op: str, device: torch.device) -> list[Trial]:

@@ -11,10 +11,9 @@ from torch.autograd import forward_ad
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from registry.calls import Call
-from registry.folding import map_over_first_dimension
+from registry.layers.detection import transforms_active, unpack_dual
+from registry.layers.folding import map_over_first_dimension
 from registry.records import NOT_DIFFERENTIABLE, Derivative, Forward
-
-__all__ = ["NOT_DIFFERENTIABLE", "differentiably"]
 
 
 @dataclass(slots=True)
@@ -69,6 +68,11 @@ def _remember(ctx: Any, node: _Node, inputs: Sequence[Tensor], results: Sequence
     ctx.save_for_forward(*inputs, *results)
 
 
+def _allocated(x: Tensor | None) -> Tensor | None:
+    """A slice of autograd's zeros without memory has an address, and would reach a kernel."""
+    return x.new_zeros(x.shape) if x is not None and x._is_zerotensor() else x
+
+
 class _Kernel(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, node: _Node, *inputs: Tensor) -> tuple[Tensor, ...]:
@@ -80,13 +84,13 @@ class _Kernel(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         if all(gradient is None for gradient in gradients):
             return (None,) * len(ctx.needs_input_grad)
-        return None, *ctx.node.backward(ctx.shape, ctx.saved_tensors, gradients)
+        return None, *ctx.node.backward(ctx.shape, ctx.saved_tensors, [*map(_allocated, gradients)])
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
         # torch switches forward mode off in here, which would make an outer `jvp` return zeros.
         with forward_ad._set_fwd_grad_enabled(True):
-            primals = [forward_ad.unpack_dual(x).primal for x in ctx.saved_tensors]
+            primals = [unpack_dual(x).primal for x in ctx.saved_tensors]
             inputs, results = primals[: len(tangents)], primals[len(tangents) :]
             return _transpose_backward(ctx.node, inputs, results, tangents)
 
@@ -143,6 +147,6 @@ def differentiably(
 ) -> Any:
     """`compute(*inputs)`, with the derivative and the batching rule of the call's op."""
     node = _Node(call, compute, options, ran)
-    function = _TransformedKernel if torch._C._are_functorch_transforms_active() else _Kernel
+    function = _TransformedKernel if transforms_active() else _Kernel
     results = function.apply(node, *inputs)
     return results[0] if node.structure is None else tree_unflatten(results, node.structure)
