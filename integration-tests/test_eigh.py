@@ -137,8 +137,9 @@ def test_the_gradient_at_repeated_eigenvalues(device):
         (torch.float64, 32, "eigh-jacobi"),
         (torch.float32, 33, "eigh-twostage"),
         (torch.float32, 16384, "eigh-twostage"),
-        (torch.float64, 33, "eigh-cusolver"),
-        (torch.complex64, 3, "eigh-cusolver"),
+        (torch.float64, 33, "eigh-twostage"),
+        (torch.complex64, 3, "eigh-twostage"),
+        (torch.complex128, 129, "eigh-cusolver"),
     ],
 )
 @pytest.mark.parametrize("op", ["eigh", "eigvalsh", "eigh_ex"])

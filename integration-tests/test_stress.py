@@ -5,6 +5,7 @@ The packages' own tests take `geqrf`, `eigh-twostage` and the tensor ops past 2^
 
 import contextlib
 import faulthandler
+import gc
 import os
 import random
 import subprocess
@@ -45,6 +46,7 @@ PROBLEMS = [
     CHASE,
     "eigvalsh f32 300x200x200 kind=mixed",
     "eigh c64 8x100x100",
+    "eigh c128 8x200x200",
     "tril f32 300x200x200",
     "var_mean f32 300x200x200 dim=0,2",
     "unique i64 300x40000 kind=few_values return_inverse=True return_counts=True",
@@ -83,6 +85,7 @@ def watchdog(capfd):
 @contextlib.contextmanager
 def no_cached_memory():
     """The allocator keeps blocks by stream, so on a new one it has no spare ends to hand out."""
+    gc.collect()
     torch.cuda.synchronize()
     torch.cuda.empty_cache()
     with torch.cuda.stream(torch.cuda.Stream()):
@@ -178,9 +181,10 @@ def test_poisoned_allocator_memory_changes_nothing(device, text):
 def test_out_of_memory_leaves_the_input_intact_and_the_next_call_works(device, text):
     case = Case(text, device)
     originals = [x.clone() for x in case.inputs.arguments]
-    torch.cuda.reset_peak_memory_stats()
-    case.run()
-    needed = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+    with no_cached_memory():
+        torch.cuda.reset_peak_memory_stats()
+        case.run()
+        needed = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
     total = torch.cuda.get_device_properties(device).total_memory
     # Each share stops the call at another of its allocations.
     for share in 0.1, 0.5, 0.8:

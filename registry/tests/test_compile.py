@@ -168,3 +168,9 @@ def test_a_transform_inside_or_around_a_graph_gives_torchs_result(opaque, name):
     factor, expected = Factor(), transform(lambda A: torch.linalg.qr(A).R, A)
     torch.testing.assert_close(transform(make_fx(factor)(A), A), expected)
     torch.testing.assert_close(compiled(lambda A: transform(factor.forward, A))(A), expected)
+
+
+def test_a_result_of_unknown_size_may_break_the_graph():
+    unique = registry.get("unique")
+    compiled = torch.compile(lambda x: unique(x) + 1, backend="aot_eager")
+    assert compiled(torch.tensor([2, 1, 2])).tolist() == [2, 3]

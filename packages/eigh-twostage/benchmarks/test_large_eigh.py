@@ -22,10 +22,11 @@ HEADLINE = """
     40x176 40x352 640x512 60x1024 8x2048 1x512 1x1024 1x2048 1x4096 1x8192 2000x64 1000x128 256x256
 """
 BETWEEN = "1x33 8x33 10000x33 1x100 1x257 300x97 48x769 3x1500 3000x17 10000x32 1000x193"
+COMPLEX = ["c64 100000x4", "c64 1000x32", "c64 100x192", "c128 1x16", "c128 100x128"]
 FLOAT64 = ["f64 640x512", "f64 10000x32", "f64 8x33", "f64 1000x100", "f64 1x1024", "f64 1x4096"]
 
 
-@pytest.mark.parametrize("row", HEADLINE.split() + BETWEEN.split() + FLOAT64)
+@pytest.mark.parametrize("row", HEADLINE.split() + BETWEEN.split() + FLOAT64 + COMPLEX)
 def test_eigh(gpu_benchmark, device, row):
     compare(gpu_benchmark, "eigh-twostage", "eigh", hermitian(row, device))
 

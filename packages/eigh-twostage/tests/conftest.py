@@ -14,4 +14,4 @@ def small(device, request):
         "tallest_tile": 32 * request.param.itemsize,
         "longest_chunk": 64,
     }
-    return Tuning(describe(device), request.param, direct_bytes=0, lockstep_warps=2, **sizes)
+    return Tuning(describe(device), request.param, direct=False, lockstep_warps=2, **sizes)

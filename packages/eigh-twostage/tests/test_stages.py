@@ -85,7 +85,7 @@ def test_normalise_shifts_scales_pads_and_screens(device, dtype, size):
     given = A.tril() + torch.full_like(A, torch.nan).triu(1)
     given[3, 69, 2] = torch.inf
     _, a, scaling, info = run(
-        functools.partial(normalise, upper=96), given, poison(A, 96, 96), *no_scaling(A)
+        functools.partial(normalise, lower=True, upper=96), given, poison(A, 96, 96), *no_scaling(A)
     )
     assert info.flatten().tolist() == [0, 0, 0, -1]
     assert not a[2:].any()
@@ -106,7 +106,7 @@ def test_dense_to_tridiagonal_and_back(device, small, n):
 
     def stages(plan, a, tridiagonal, tau, q):
         tridiagonalise(plan, a, tridiagonal, tau, small)
-        undo_tridiagonalisation(plan, a, tau, q)
+        undo_tridiagonalisation(plan, a, tau, q, q)
 
     _, tridiagonal, _, Q = run(stages, A, poison(A, n, 2), poison(A, n, 1), identity(A, n))
     assert not tridiagonal[:, -1, 1].any()

@@ -24,6 +24,11 @@ from registry.testing.tensors import (
 EVERYTHING = {"return_inverse": True, "return_counts": True}
 
 
+@pytest.fixture(autouse=True)
+def sorts_at_every_size(monkeypatch):
+    monkeypatch.setattr("ops_reduce.unique.FEWEST_TO_SORT", 0)
+
+
 def unique(x, **options):
     return registry.get("unique", impl="ops-reduce")(x, **options)
 

@@ -26,6 +26,8 @@ def meta(shape, dtype, channels_last=False):
         ("sm_90", torch.float64, True, (2, 3, 2**15, 2**15), False, 1),
         ("sm_100", torch.float32, True, (2, 8, 16, 16), False, 3),
         ("sm_80", torch.float64, False, (2, 8, 16, 16), True, 2),
+        ("sm_90", torch.float32, True, (2, 8, 16, 1), False, 2),
+        ("sm_90", torch.float16, False, (2, 8, 4, 16, 3), False, 2),
         ("sm_90", torch.bfloat16, False, (2, 8, 4, 16, 16), False, 2),
         ("sm_100", torch.float16, False, (2, 8, 4, 16, 16), True, 3),
     ],

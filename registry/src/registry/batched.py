@@ -34,12 +34,13 @@ class _Input(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     aligned: bool = True
-    negated: bool = False
+    pending: bool = False
+    """Memory holds the values without their change of sign, or their conjugation."""
 
 
 def _describe(x: Tensor) -> tuple[Any, ...]:
     """The fields of `_Input`. A plain tuple is quicker to build."""
-    return x.shape, x.stride(), x.data_ptr() % VECTOR_BYTES == 0, x.is_neg()
+    return x.shape, x.stride(), x.data_ptr() % VECTOR_BYTES == 0, x.is_neg() or x.is_conj()
 
 
 def _flattened(x: _Input) -> _Input | None:
@@ -49,7 +50,7 @@ def _flattened(x: _Input) -> _Input | None:
         flat = torch.empty_strided(x.shape, x.strides, device="meta").view(math.prod(batch), m, n)
     except RuntimeError:  # The batch dimensions have no common stride.
         return None
-    return None if x.negated else x._replace(shape=flat.shape, strides=flat.stride())
+    return None if x.pending else x._replace(shape=flat.shape, strides=flat.stride())
 
 
 class Batched:
@@ -126,7 +127,7 @@ class Batched:
             return Replay(self._plan(hardware, dtype, options, flat), device, results)
 
         def on_copies(*tensors: Tensor) -> list[Tensor]:
-            A, *others = (x.resolve_neg().contiguous() for x in tensors)
+            A, *others = (x.resolve_neg().resolve_conj().contiguous() for x in tensors)
             return self(A, *options, others=tuple(others))
 
         return on_copies

@@ -1,10 +1,12 @@
 """Fits a batch to cuSOLVER's limits: range, batch size and workspace."""
 
+import functools
+
 import torch
 from torch import Tensor
 
 from eigh_cusolver import library
-from registry.ops.eigh import EighEx, Request, guarded
+from registry.ops.eigh import NOT_FINITE, EighEx, Request
 
 # cuSOLVER refuses batches from about 32768, and indexes a batch's entries with 32 bits.
 _MOST_MATRICES = 2**14
@@ -12,6 +14,11 @@ _MOST_ENTRIES = 2**31 - 1
 WORKSPACE_CAP = 2**32
 # Past n = 256 its batched kernels take as long as this many single solves, however small the batch.
 _FEW = 6
+_LARGEST_KEPT = 512
+_EXPONENT_BITS = {
+    torch.float32: (torch.int32, 0xFF << 23),
+    torch.float64: (torch.int64, 0x7FF << 52),
+}
 
 
 def _slice_length(a: Tensor, vectors: bool) -> int:
@@ -38,40 +45,55 @@ def solve_slices(a: Tensor, vectors: bool) -> EighEx:
     return EighEx(values, a if vectors else a[..., :0], info)
 
 
-def _solve_all(A: Tensor, request: Request) -> EighEx:
+def solve(A: Tensor, request: Request) -> EighEx:
+    """Every torch call here adds to the time, since cuSOLVER keeps the host busy."""
     batch, n = A.shape[:-2], A.shape[-1]
-    # In single precision cuSOLVER has up to 9 times LAPACK's error.
-    dtype = A.dtype if request.precision == "fast" else torch.promote_types(A.dtype, torch.float64)
-    a = A.reshape(batch.numel(), n, n).tril().to(dtype).mT.contiguous().mT
-    scale = _scale(a)
-    values, a, info = solve_slices(a.div_(scale[..., None]).mul_(_dither(a)), request.vectors)
+    # The rows of this are the columns of the lower triangle.
+    rows = (A.mT if request.lower else A.conj()).reshape(batch.numel(), n, n).triu()
+    if request.precision == "full":
+        # In single precision cuSOLVER has up to 9 times LAPACK's error.
+        rows = rows.to(torch.promote_types(A.dtype, torch.float64))
+    rows = rows.resolve_conj().contiguous()
+    scale = _scale(rows)
+    dither = (_kept_dither if n <= _LARGEST_KEPT else _dither)(n, scale.dtype, A.device)
+    rows.div_(scale).mul_(dither).nan_to_num_(0)
+    values, _, info = solve_slices(rows.mT, request.vectors)
+    info.masked_fill_(scale.view(-1) == torch.inf, NOT_FINITE)
+    failed = info.bool().view(-1, 1, 1)
     # cuSOLVER can leave close eigenvalues out of order.
-    values, order = (values * scale).to(A.dtype.to_real()).sort(stable=True)
-    vectors = a.to(A.dtype)
-    if request.vectors:
-        vectors = vectors.mT.take_along_dim(order[..., None], 1).mT
-    return EighEx(values.view(*batch, n), vectors.view(*batch, *a.shape[1:]), info.view(batch))
+    values, order = values[..., None].sort(dim=1, stable=True)
+    wanted = slice(request.first, request.first + request.count)
+    values = (values[:, wanted] * scale).masked_fill_(failed, torch.nan).to(A.dtype.to_real())
+    chosen = order[:, wanted if request.vectors else slice(0)]
+    rows = rows.gather(1, chosen.expand(-1, -1, n)).masked_fill_(failed, torch.nan).to(A.dtype)
+    vectors = rows.view(*batch, *rows.shape[1:]).mT
+    return EighEx(values.view(*batch, request.count), vectors, info.view(batch))
 
 
-def _dither(a: Tensor) -> Tensor:
-    """Fixed factors that move the entries below the diagonal by up to one unit in the last place.
+def _dither(n: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Fixed factors that move the entries off the diagonal by up to one unit in the last place.
 
     On a matrix of equal entries, each step of the reduction leaves equal, ever smaller rounding
     errors. When their squares underflow, cuSOLVER's reflectors stop being orthogonal.
     """
-    rng = torch.Generator(a.device).manual_seed(0)
-    steps = torch.randint(
-        -1, 2, a.shape[1:], generator=rng, device=a.device, dtype=a.dtype.to_real()
-    )
-    return steps.tril_(-1).mul_(torch.finfo(a.dtype).eps / 2).add_(1)
+    rng = torch.Generator(device).manual_seed(0)
+    steps = torch.randint(-1, 2, (n, n), generator=rng, device=device, dtype=dtype)
+    return steps.triu_(1).mul_(torch.finfo(dtype).eps / 2).add_(1)
+
+
+@functools.lru_cache(16)
+def _kept_dither(n: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """A copy from the host is complete before any stream can see it."""
+    return _dither(n, dtype, torch.device("cpu")).to(device)
 
 
 def _scale(a: Tensor) -> Tensor:
-    """A power of two near each matrix's largest entry. cuSOLVER squares entries without scaling."""
+    """A power of two near each matrix's largest entry, or Inf if one is not finite.
+
+    cuSOLVER squares entries without scaling.
+    """
     if not a.numel():
-        return a.real.new_ones(len(a), 1)
-    peak = torch.linalg.vector_norm(a, torch.inf, dim=(1, 2)).clamp_min(torch.finfo(a.dtype).tiny)
-    return (peak / (2 * peak.frexp().mantissa))[:, None]
-
-
-solve = guarded(_solve_all)
+        return a.real.new_ones(len(a), 1, 1)
+    peak = torch.linalg.vector_norm(a, torch.inf, dim=(1, 2), keepdim=True)
+    bits, exponent = _EXPONENT_BITS[peak.dtype]
+    return (peak.view(bits) & exponent).view(peak.dtype).clamp_min_(torch.finfo(a.dtype).tiny)

@@ -9,6 +9,7 @@ import torch
 import triton
 import triton.language as tl
 
+from eigh_twostage.parts import load_parts
 from registry.floats import exponent_of, power_of_two
 from registry.launch import Matrices, Plan
 from registry.launch.device import follow_previous, load, store
@@ -22,21 +23,28 @@ SCALING_ROWS = 3
 
 
 def normalise(
-    plan: Plan, source: Matrices, a: Matrices, scaling: Matrices, info: Matrices, upper: int
+    plan: Plan,
+    source: Matrices,
+    a: Matrices,
+    scaling: Matrices,
+    info: Matrices,
+    lower: bool,
+    upper: int,
 ) -> None:
-    """Fills `a`, which may be larger, from the lower triangle of `source`.
+    """Fills `a`, which may be larger, from the `lower` triangle of `source` or the other one.
 
     Of the superdiagonals, the first `upper` are filled. `scaling` gets (scale, shift, unit) in
     float64, for `restore`.
     """
+    parts = (source if lower else source.transposed()).parts()
     strips, tile = triton.cdiv(source.columns, _STRIP), 64 if a.rows > 32 else 32
     with plan.scope():
         sums = plan.allocate(torch.float64, source.batch, 3, strips)
         small = {"num_warps": 1} if a.rows <= 64 else {}
         rows = 32 if small else 128
-        plan.launch(_measure, source.batch * strips, source, sums, _STRIP, rows, **small)
+        plan.launch(_measure, source.batch * strips, parts, sums, _STRIP, rows, **small)
         tiles = triton.cdiv(a.rows, tile) ** 2
-        arguments = source, sums, a, scaling, info, upper, tile
+        arguments = parts, sums, a.parts(), scaling, info, int(lower), upper, tile
         plan.launch(_write, source.batch * tiles, *arguments, num_warps=tile**2 // 1024)
 
 
@@ -59,25 +67,28 @@ def _load_below(
 
 @triton.jit
 def _measure(
-    source: Matrices, sums: Matrices, STRIP: tl.constexpr, ROWS: tl.constexpr, CHAINED: tl.constexpr
+    parts: tl.tuple, sums: Matrices, STRIP: tl.constexpr, ROWS: tl.constexpr, CHAINED: tl.constexpr
 ) -> None:
     """One strip's share of the squared Frobenius norm and of the trace, and their unit."""
     follow_previous(CHAINED)
     matrix, strip = tl.program_id(0) // sums.columns, tl.program_id(0) % sums.columns
-    own = strip * STRIP + tl.arange(0, STRIP)
-    diagonal = load(source, matrix, own, own).to(tl.float64)
+    own, n = strip * STRIP + tl.arange(0, STRIP), parts[0].rows
+    diagonal = load(parts[0], matrix, own, own)
     exponent = tl.zeros_like(strip)
-    if source.data.dtype.element_ty == tl.float64:  # Squares of float32 are always in range.
+    if diagonal.dtype == tl.float64:  # Squares of float32 are always in range.
         peak = tl.abs(diagonal)
-        for top in range(strip * STRIP, source.rows, ROWS):
-            peak = tl.maximum(peak, tl.max(tl.abs(_load_below(source, matrix, top, own, ROWS)), 0))
+        for top in range(strip * STRIP, n, ROWS):
+            for part in tl.static_range(len(parts)):
+                tile = _load_below(parts[part], matrix, top, own, ROWS)
+                peak = tl.maximum(peak, tl.max(tl.abs(tile), 0))
         exponent = exponent_of(tl.max(peak))
     to_unit = power_of_two(-exponent, tl.float64)
     squares = tl.zeros((ROWS, STRIP), tl.float64)
-    for top in range(strip * STRIP, source.rows, ROWS):
-        below = _load_below(source, matrix, top, own, ROWS) * to_unit
-        squares += below * below
-    diagonal *= to_unit
+    for top in range(strip * STRIP, n, ROWS):
+        for part in tl.static_range(len(parts)):
+            below = _load_below(parts[part], matrix, top, own, ROWS) * to_unit
+            squares += below * below
+    diagonal = diagonal.to(tl.float64) * to_unit
     store(sums, matrix, 0, strip, 2 * tl.sum(squares) + tl.sum(diagonal * diagonal))
     store(sums, matrix, 1, strip, tl.sum(diagonal))
     store(sums, matrix, 2, strip, power_of_two(exponent, tl.float64))
@@ -101,27 +112,28 @@ def _totals(sums: Matrices, matrix: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def _write(
-    source: Matrices,
+    parts: tl.tuple,
     sums: Matrices,
-    a: Matrices,
+    a: tl.tuple,
     scaling: Matrices,
     info: Matrices,
+    lower: tl.tensor,
     upper: tl.tensor,
     TILE: tl.constexpr,
     CHAINED: tl.constexpr,
 ) -> None:
     """A tile of the lower triangle, and its mirror image."""
     follow_previous(CHAINED)
-    across = tl.cdiv(a.rows, TILE)
+    across, n = tl.cdiv(a[0].rows, TILE), parts[0].rows
     matrix, tile = tl.program_id(0) // (across * across), tl.program_id(0) % (across * across)
     top, left = tile % across * TILE, tile // across * TILE
     if top < left:
         return
     row, column = top + tl.arange(0, TILE)[:, None], left + tl.arange(0, TILE)[None, :]
-    entries = load(source, matrix, row, column)
+    entries = load_parts(parts, matrix, row, column)
     squared, trace, unit_exponent = _totals(sums, matrix)
     finite = squared < float("inf")
-    mean = trace / source.rows
+    mean = trace / n
     shift = tl.where(mean * trace > squared / 2, mean, 0.0)
     # The last term covers the rounding of the subtraction.
     exponent = exponent_of(tl.sqrt(squared - shift * trace + squared * 2.0**-40)) + 1
@@ -132,13 +144,18 @@ def _write(
         store(scaling, matrix, 2, 0, power_of_two(unit_exponent, tl.float64))
         store(info, matrix, 0, 0, tl.where(finite, 0, _NOT_FINITE))
 
-    shifted = entries.to(tl.float64) * power_of_two(-unit_exponent, tl.float64)
-    shifted -= tl.where((row == column) & (row < source.rows), shift, 0.0)
-    scaled = tl.where(
-        finite, (shifted * power_of_two(-exponent, tl.float64)).to(entries.dtype), 0.0
-    )
-    if top == left:
-        scaled = tl.where(row >= column, scaled, tl.trans(scaled))
-    elif top - left - TILE < upper:
-        store(a, matrix, column, row, scaled)
-    store(a, matrix, row, column, scaled)
+    for part in tl.static_range(len(parts)):
+        wide = entries[part].to(tl.float64) * power_of_two(-unit_exponent, tl.float64)
+        if part == 0:
+            wide -= tl.where((row == column) & (row < n), shift, 0.0)
+        else:
+            # The transposed upper triangle is the lower one's conjugate.
+            wide = tl.where(row == column, 0.0, tl.where(lower != 0, wide, -wide))
+        scaled = (wide * power_of_two(-exponent, tl.float64)).to(entries[0].dtype)
+        scaled = tl.where(finite, scaled, 0.0)
+        mirrored = -scaled if part == 1 else scaled
+        if top == left:
+            scaled = tl.where(row >= column, scaled, tl.trans(mirrored))
+        elif top - left - TILE < upper:
+            store(a[part], matrix, column, row, mirrored)
+        store(a[part], matrix, row, column, scaled)

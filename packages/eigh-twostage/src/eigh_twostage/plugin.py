@@ -3,7 +3,7 @@
 import math
 
 from eigh_jacobi.tuning import LARGEST
-from eigh_twostage.tuning import BAND, Tuning
+from eigh_twostage.tuning import BAND, LARGEST_DIRECT, Tuning
 from qr_householder.plugin import needs_products
 from registry import Implementation, Problem, hookimpl
 from registry.conditions import slow_when_interpreted
@@ -12,9 +12,11 @@ from registry.records import lazily
 
 
 def _can_run(problem: Problem) -> str | None:
-    if reason := needs_products(problem):
+    if reason := needs_products(problem._replace(dtype=problem.dtype.to_real())):
         return reason
-    largest = BAND * Tuning(problem.hardware, problem.dtype).resident_positions
+    if problem.dtype.is_complex and problem.shape[-1] > (most := LARGEST_DIRECT[problem.dtype]):
+        return f"holds a complex matrix in registers, so n must be at most {most}"
+    largest = BAND * Tuning(problem.hardware, problem.dtype.to_real()).resident_positions
     if problem.shape[-1] > largest:
         return f"holds the band in registers, so on this GPU n must be at most {largest}"
     return None
@@ -22,9 +24,8 @@ def _can_run(problem: Problem) -> str | None:
 
 def _should_run(problem: Problem) -> str | None:
     *batch, _, n = problem.shape
-    if n <= LARGEST // 2 or (
-        n <= LARGEST and math.prod(batch) < 8 * problem.hardware.multiprocessors
-    ):
+    is_few = math.prod(batch) < 4 * problem.hardware.multiprocessors
+    if not problem.dtype.is_complex and n <= (LARGEST if is_few else LARGEST // 2):
         return "eigh-jacobi needs one launch, which is faster for so little work"
     return slow_when_interpreted(problem)
 

@@ -13,7 +13,7 @@ from eigh_twostage.bulge_chase import chase
 from eigh_twostage.direct import tridiagonalise, undo_tridiagonalisation
 from eigh_twostage.divide_conquer import divide_and_conquer
 from eigh_twostage.normalise import SCALING_ROWS, normalise
-from eigh_twostage.tuning import BAND, Tuning
+from eigh_twostage.tuning import BAND, LARGEST_DIRECT, Tuning
 from qr_householder.reflector_blocks import allocate_blocks
 from registry import Hardware
 from registry.batched import Batched, Recipe
@@ -41,22 +41,22 @@ def batched_eigh(
 
     def steps(plan: Plan, A: Matrices, values: Matrices, vectors: Matrices, info: Matrices) -> None:
         scaling = plan.allocate(torch.float64, A.batch, SCALING_ROWS, 1)
-        tridiagonal = plan.allocate(dtype, A.batch, n, 2)
+        tridiagonal = plan.allocate(chosen.dtype, A.batch, n, 2)
 
         def normalised(size: int, upper: int) -> Matrices:
             a = plan.allocate(dtype, A.batch, size, size)
-            normalise(plan, A if request.lower else A.transposed(), a, scaling, info, upper)
+            normalise(plan, A, a, scaling, info, request.lower, upper)
             finished("normalise", plan)
             return a
 
-        def solve_tridiagonal() -> None:
+        def solve_tridiagonal(real: Matrices | None) -> None:
             problem = plan, tridiagonal, scaling, info, values
-            if request.vectors:
-                divide_and_conquer(*problem, vectors, request.first, chosen)
+            if real:
+                divide_and_conquer(*problem, real, request.first, chosen)
             else:
                 bisect(*problem, request.first, chosen)
 
-        route = _in_one_stage if chosen.is_direct(n) else _in_two_stages
+        route = _in_one_stage if chosen.direct and n <= LARGEST_DIRECT[dtype] else _in_two_stages
         wanted = vectors if request.vectors else None
         for stage in route(plan, normalised, tridiagonal, solve_tridiagonal, wanted, chosen):
             finished(stage, plan)
@@ -69,19 +69,22 @@ def _in_one_stage(
     plan: Plan,
     normalised: Callable[[int, int], Matrices],
     tridiagonal: Matrices,
-    solve_tridiagonal: Callable[[], None],
+    solve_tridiagonal: Callable[[Matrices | None], None],
     vectors: Matrices | None,
     tuning: Tuning,
 ) -> Iterator[str]:
     """Plans the stages, and yields the name of each."""
     a = normalised(tridiagonal.rows, tridiagonal.rows)
-    tau = plan.allocate(tuning.dtype, a.batch, a.rows, 1)
+    tau = plan.allocate(a.data.dtype, a.batch, a.rows, 1)
     tridiagonalise(plan, a, tridiagonal, vectors and tau, tuning)
     yield "dense to tridiagonal"
-    solve_tridiagonal()
+    real = vectors
+    if vectors and vectors.data.dtype.is_complex:
+        real = plan.allocate(tuning.dtype, a.batch, vectors.rows, vectors.columns)
+    solve_tridiagonal(real)
     yield "tridiagonal eigenproblem"
-    if vectors:
-        undo_tridiagonalisation(plan, a, tau, vectors)
+    if vectors and real:
+        undo_tridiagonalisation(plan, a, tau, real, vectors)
         yield "back through the reflectors"
 
 
@@ -89,7 +92,7 @@ def _in_two_stages(
     plan: Plan,
     normalised: Callable[[int, int], Matrices],
     tridiagonal: Matrices,
-    solve_tridiagonal: Callable[[], None],
+    solve_tridiagonal: Callable[[Matrices | None], None],
     vectors: Matrices | None,
     tuning: Tuning,
 ) -> Iterator[str]:
@@ -107,12 +110,13 @@ def _in_two_stages(
         chase(plan, a, tridiagonal, log, tuning)
         yield "bulge chase"
     if not (vectors and log):
-        solve_tridiagonal()
+        solve_tridiagonal(None)
         yield "tridiagonal eigenproblem"
         return
     tiles = back_transform.allocate_tiles(plan, log, tuning)
     plan.concurrently(
-        solve_tridiagonal, lambda: back_transform.prepare(plan, log, tiles, blocks, tuning)
+        lambda: solve_tridiagonal(vectors),
+        lambda: back_transform.prepare(plan, log, tiles, blocks, tuning),
     )
     yield "tridiagonal eigenproblem, beside forming the tiles"
     back_transform.undo_chase(plan, tiles, vectors, tuning)

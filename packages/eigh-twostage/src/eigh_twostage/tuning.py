@@ -11,6 +11,14 @@ from registry import Hardware
 BAND = 32
 """Subdiagonals after the first stage: the width of a QR panel."""
 
+LARGEST_DIRECT = {
+    torch.float32: 192,
+    torch.float64: 128,
+    torch.complex64: 192,
+    torch.complex128: 128,
+}
+"""For one stage. Complex matrices have no other route, so the largest spill into the cache."""
+
 _SMALLEST_FAST = 512
 """Below this, one product instead of three would break the limits of `precision="fast"`."""
 
@@ -21,10 +29,11 @@ class Tuning:
 
     hardware: Hardware
     dtype: torch.dtype = torch.float32
+    """The matrix's, or that of its parts."""
     fast: bool = False
     """The band reduction takes one product of three, and the chase's tiles three of four."""
-    direct_bytes: int = 4 * 192**2
-    """A matrix up to this size is made tridiagonal in one stage, in registers."""
+    direct: bool = True
+    """A real matrix that fits the registers is made tridiagonal in one stage."""
     lockstep_warps: int = 8
     """The most warps that chase a band in one program. Each fills its registers with 64 columns."""
     leaf: int = 16
@@ -39,7 +48,7 @@ class Tuning:
     @classmethod
     def of(cls, hardware: Hardware, dtype: torch.dtype, precision: str, n: int) -> "Tuning":
         fast = precision == "fast" and dtype == torch.float32 and n >= _SMALLEST_FAST
-        return cls(hardware, dtype, fast)
+        return cls(hardware, dtype.to_real(), fast)
 
     @property
     def qr(self) -> QRTuning:
@@ -51,12 +60,10 @@ class Tuning:
             longest_chunk=self.longest_chunk,
         )
 
-    def is_direct(self, n: int) -> bool:
-        return n <= 192 and self.direct_tile(n)[0] ** 2 * self.dtype.itemsize <= self.direct_bytes
-
-    def direct_tile(self, n: int) -> tuple[int, int, int]:
+    def direct_tile(self, n: int, dtype: torch.dtype) -> tuple[int, int, int]:
         """The largest n that the tile holds, its warps, and the steps in a phase."""
-        tiles = (32, 1, 8), (64, 2, 8), (128, self.dtype.itemsize, 16), (192, 8, 32)
+        words = dtype.itemsize // 4
+        tiles = (32, words, 8), (64, 2 * words, 8), (128, min(4 * words, 8), 16), (192, 8, 32)
         return next(tile for tile in tiles if n <= tile[0])
 
     def band(self, writes: bool) -> Stream:

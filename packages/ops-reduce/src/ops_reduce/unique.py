@@ -1,5 +1,7 @@
 """`unique`: a counting table for integers in a small range, and otherwise a sort."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -8,6 +10,7 @@ from ops_reduce.runs import unique_by_sorting
 
 # A table this large costs no more than a launch, however few the entries.
 _FREE_BINS = 2**16
+FEWEST_TO_SORT = 2**21
 
 
 def _unique(x: Tensor, inverse: bool, counts: bool) -> tuple[Tensor, Tensor | None, Tensor | None]:
@@ -15,6 +18,11 @@ def _unique(x: Tensor, inverse: bool, counts: bool) -> tuple[Tensor, Tensor | No
         indices = x.new_empty(x.shape, dtype=torch.int64)
         return x.new_empty(0), indices, indices.new_empty(0)
     if x.is_floating_point():
+        if not inverse or x.numel() < FEWEST_TO_SORT:
+            # torch is faster, but miscounts NaN (pytorch/pytorch#76571), which sorts to an end.
+            found = torch._unique2(x, True, inverse, counts)
+            if not any(map(math.isnan, found[0][:: max(len(found[0]) - 1, 1)].tolist())):
+                return found
         return unique_by_sorting(x, inverse, counts)
     bounds = torch.stack(torch.aminmax(x))
     lowest, highest = map(int, bounds.tolist())

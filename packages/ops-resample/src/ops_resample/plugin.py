@@ -1,12 +1,15 @@
 """What this package offers the registry, and when."""
 
 import functools
+import math
 
 import torch
 
-from registry import Implementation, hookimpl
+from registry import Implementation, Problem, hookimpl
 from registry.conditions import FLOATS, INTEGERS, needs_dtype, slow_when_interpreted
 from registry.records import lazily
+
+_FEWEST_FOR_NEAREST = 2**17
 
 # The op, the function's module and name, and its dtypes.
 _OFFERS = (
@@ -20,6 +23,14 @@ _OFFERS = (
 )
 
 
+def _nearest_should_run(problem: Problem) -> str | None:
+    # With a gradient, torch would also run its own backward pass.
+    entries = math.prod(dict(problem.options)["resize"].output)
+    if entries < _FEWEST_FOR_NEAREST and not problem.needs_gradient:
+        return f"torch is faster below {_FEWEST_FOR_NEAREST} entries"
+    return slow_when_interpreted(problem)
+
+
 @hookimpl
 def kernel_implementations() -> list[Implementation]:
     return [
@@ -28,7 +39,9 @@ def kernel_implementations() -> list[Implementation]:
             "ops-resample",
             lazily(f"ops_resample.{module}", function),
             functools.partial(needs_dtype, dtypes=dtypes),
-            slow_when_interpreted,
+            _nearest_should_run
+            if (module, function) == ("upsample", "nearest")
+            else slow_when_interpreted,
         )
         for op, module, function, dtypes in _OFFERS
     ]

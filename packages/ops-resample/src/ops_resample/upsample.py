@@ -20,6 +20,8 @@ class Tuning(NamedTuple):
     entries_per_thread: int = 4
     longest_strip: int = 4
     """Longer strips share more work, but scatter the writes over more of the memory."""
+    narrowest_bytes: int = 32
+    """Threads that walked down narrower rows would each touch a sector of their own."""
 
 
 @gluon.jit
@@ -32,6 +34,11 @@ def _read_row(
         right = gl.load(left + to_right, weight != 0, 0.0)
         values = (1 - weight) * widen(values) + weight * widen(right)
     return values
+
+
+@gluon.jit
+def _blend(upper: gl.tensor, lower: gl.tensor, weight: gl.tensor) -> gl.tensor:
+    return gl.where(weight == 0, upper, (1 - weight) * upper + weight * lower)
 
 
 @gluon.jit
@@ -59,25 +66,34 @@ def _upsample(
     offset = offset * UNIT + lane % UNIT
     to_right, down = width.stride * UNIT, height.stride * UNIT
 
-    # Bilinear keeps source row `held` in `upper` and the next in `lower`; nearest uses `lower`.
-    row, held = here.first, here.first * 0 - 2
-    lower = gl.zeros_like(offset).to(FLOAT if LINEAR else x.dtype.element_ty)
-    upper = lower
-    while row < here.last:
-        top, downward = locate(row, height, LINEAR, FLOAT)
-        if top != held:
-            below = gl.minimum(top + 1, height.inputs - 1) if LINEAR else top
-            if LINEAR and top != held + 1:
-                lower = _read_row(x + top * down + offset, to_right, rightward, LINEAR)
-            upper = lower
-            lower = _read_row(x + below * down + offset, to_right, rightward, LINEAR)
-            held = top
-        values = lower
+    if walk.own_row is not None:
+        top, downward = locate(here.first, height, LINEAR, FLOAT)
+        upper = _read_row(x + top * down + offset, to_right, rightward, LINEAR)
         if LINEAR:
-            values = gl.where(downward == 0, upper, (1 - downward) * upper + downward * lower)
-        target = here.target + row * walk.row_items.value
-        store_rounded(out + (target * LANES + lane), values, here.live)
-        row += 1
+            top = gl.minimum(top + 1, height.inputs - 1)
+            upper = _blend(
+                upper, _read_row(x + top * down + offset, to_right, rightward, True), downward
+            )
+        vector = here.target + here.first * walk.row_items.value
+        store_rounded(out + (vector * LANES + lane), upper, here.live)
+    else:
+        # Bilinear keeps source row `held` in `upper` and the next in `lower`; nearest uses `lower`.
+        row, held = here.first, here.first * 0 - 2
+        lower = gl.zeros_like(offset).to(FLOAT if LINEAR else x.dtype.element_ty)
+        upper = lower
+        while row < here.last:
+            top, downward = locate(row, height, LINEAR, FLOAT)
+            if top != held:
+                below = gl.minimum(top + 1, height.inputs - 1) if LINEAR else top
+                if LINEAR and top != held + 1:
+                    lower = _read_row(x + top * down + offset, to_right, rightward, LINEAR)
+                upper = lower
+                lower = _read_row(x + below * down + offset, to_right, rightward, LINEAR)
+                held = top
+            values = _blend(upper, lower, downward) if LINEAR else lower
+            vector = here.target + row * walk.row_items.value
+            store_rounded(out + (vector * LANES + lane), values, here.live)
+            row += 1
 
 
 def plan_upsample(
@@ -91,7 +107,8 @@ def plan_upsample(
     lanes = tensors.packed or widest_vector(dtype, row)
     items = 32 * tuning.warps * max(tuning.entries_per_thread // lanes, 1)
     indexing = Indexing(x, out)
-    programs, walk = plan_walk(plan, tensors, indexing, lanes, items, tuning.longest_strip)
+    strip = tuning.longest_strip if row * dtype.itemsize >= tuning.narrowest_bytes else None
+    programs, walk = plan_walk(plan, tensors, indexing, lanes, items, strip)
     plan.launch(
         _upsample,
         programs,

@@ -35,6 +35,8 @@ class Walk(NamedTuple):
     """In the source."""
     channels: Axis | None
     """In the source."""
+    own_row: Divisor | None
+    """`rows`, if the vectors are numbered across those too. A thread then does not walk."""
 
 
 class Operands(NamedTuple):
@@ -56,15 +58,27 @@ def operands(plan: Plan, source: Strided, shape: tuple[int, ...]) -> Operands:
 
 
 def plan_walk(
-    plan: Plan, tensors: Operands, indexing: Indexing, lanes: int, items: int, longest_strip: int
+    plan: Plan,
+    tensors: Operands,
+    indexing: Indexing,
+    lanes: int,
+    items: int,
+    longest_strip: int | None,
 ) -> tuple[int, Walk]:
-    """The number of programs, each with `items` vectors of `lanes`, and their walk."""
+    """The number of programs, each with `items` vectors of `lanes`, and their walk.
+
+    Without `longest_strip`, each item has its own row.
+    """
     source, target = tensors.source, tensors.target
     rows, columns = target.shape[-2:]
-    count = target.numel // (rows * lanes)
+    count = target.numel // (rows * lanes if longest_strip else lanes)
     tiles = triton.cdiv(count, items)
     wanted = triton.cdiv(_PROGRAMS_PER_MULTIPROCESSOR * plan.hardware.multiprocessors, tiles)
-    strip_rows = triton.cdiv(rows, max(triton.cdiv(rows, longest_strip), wanted))
+    strip_rows, own_row = rows, None
+    if longest_strip:
+        strip_rows = triton.cdiv(rows, max(triton.cdiv(rows, longest_strip), wanted))
+    else:
+        own_row = indexing.divisor(rows)
     strips = triton.cdiv(rows, strip_rows)
     planes, channels = indexing.axes(source, (0, 1)), None
     if tensors.channels_last:
@@ -72,7 +86,9 @@ def plan_walk(
         columns *= target.shape[1]
     layers = target.shape[2] if len(target.shape) == 5 else 1
     row_items, strip_count, layer_count = map(indexing.divisor, (columns // lanes, strips, layers))
-    walk = Walk(count, row_items, rows, strip_rows, strip_count, layer_count, planes, channels)
+    walk = Walk(
+        count, row_items, rows, strip_rows, strip_count, layer_count, planes, channels, own_row
+    )
     return tiles * strips, walk
 
 
@@ -100,6 +116,8 @@ def place(
     first = strip * walk.strip_rows
     index = tile_index * item.shape[0] + item
     slab, position = divide(gl.minimum(index, walk.items - 1), walk.row_items)
+    if walk.own_row is not None:
+        slab, first = divide(slab, walk.own_row)
     plane, layer = divide(slab, walk.layers)
     source = offset_of(plane, walk.planes)
     column = position if PACKED else position * lane.shape[2] + lane

@@ -1,6 +1,6 @@
 """Kernel arguments that name memory before it exists."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -58,6 +58,14 @@ class Matrices(NamedTuple):
     def transposed(self) -> "Matrices":
         data, batch, rows, columns, batch_stride, row_stride, column_stride = self
         return Matrices(data, batch, columns, rows, batch_stride, column_stride, row_stride)
+
+    def parts(self) -> tuple["Matrices", ...]:
+        """The real part and, if there is one, the imaginary part."""
+        if not self.data.dtype.is_complex:
+            return (self,)
+        real = replace(self.data, dtype=self.data.dtype.to_real())
+        strides = [2 * stride for stride in self[4:]]
+        return tuple(Matrices._make((real + part, *self[1:4], *strides)) for part in range(2))
 
     def part(self, first: int, count: int) -> "Matrices":
         """At most `count` matrices of the batch, from `first` on."""

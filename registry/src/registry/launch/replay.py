@@ -81,6 +81,8 @@ class Replay:
         def resolve(argument: Any) -> Any:
             if isinstance(argument, Matrices):
                 return argument._replace(data=resolve(argument.data))
+            if type(argument) is tuple:
+                return tuple(map(resolve, argument))
             if not isinstance(argument, Pointer):
                 return argument
             buffer = buffers[argument.buffer]

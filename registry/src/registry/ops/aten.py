@@ -5,6 +5,7 @@ dispatcher leaves out arguments that have their default value.
 """
 
 import functools
+import marshal
 from collections.abc import Callable
 from typing import Any
 
@@ -37,23 +38,28 @@ EIGH = (AtenOperator("_linalg_eigh", "eigenvalues", _eigh),)
 UNIQUE = (AtenOperator("_unique2", None, _unique),)
 
 
-def _resize(op: str, exact: bool, run: Run, x: Tensor, size: list[int], *rest: Any) -> Tensor:
-    backward = op.endswith("_backward")
-    input_sizes, rest = (rest[:1], rest[1:]) if backward else ((), rest)
-    variant, scales = {"exact": exact}, rest
-    if "bilinear" in op:
-        variant, scales = {"align_corners": rest[0]}, rest[1:]
-    if not scales:
-        result = run(op, x, *input_sizes, size, **variant)
-    else:
-        # aten takes a size and scales that need not agree, as `F.interpolate`'s always do.
-        extents = (input_sizes[0] if backward else x.shape)[2:]
-        pairs = zip(extents, scales, strict=False)
-        if [extent * (scale or 0) // 1 for extent, scale in pairs] != size:
-            raise LeftToTorch
-        result = run(op, x, *input_sizes, None, scales, **variant)
+def _resize(op: str, exact: bool, run: Run, x: Tensor, *arguments: Any) -> Tensor:
+    # Marshalling is the quickest way to make lists hashable.
+    args, keywords = _resize_arguments(op, exact, x.shape, marshal.dumps(arguments, 2))
+    result = run(op, x, *args, **keywords)
     # This is the one pass in which torch drops a channels-last format.
     return result.contiguous() if op == "upsample_nearest3d_backward" else result
+
+
+@functools.lru_cache(1024)
+def _resize_arguments(
+    op: str, exact: bool, shape: torch.Size, marshalled: bytes
+) -> tuple[tuple[Any, ...], dict[str, bool]]:
+    size, *rest = marshal.loads(marshalled)
+    input_sizes = [rest.pop(0)] if op.endswith("_backward") else []
+    variant = {"align_corners": rest.pop(0)} if "bilinear" in op else {"exact": exact}
+    if not rest:
+        return (*input_sizes, size), variant
+    # aten takes a size and scales that need not agree, as `F.interpolate`'s always do.
+    pairs = zip((input_sizes[0] if input_sizes else shape)[2:], rest, strict=False)
+    if [extent * (scale or 0) // 1 for extent, scale in pairs] != size:
+        raise LeftToTorch
+    return (*input_sizes, None, rest), variant
 
 
 def resizing(op: str) -> tuple[AtenOperator, ...]:

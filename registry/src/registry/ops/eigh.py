@@ -35,9 +35,9 @@ class Request(NamedTuple):
     precision: str = "full"
 
     def results(self, n: int, dtype: torch.dtype) -> list[tuple[tuple[int, ...], torch.dtype]]:
-        """The shape and dtype of each field of `EighEx`, for one real matrix."""
+        """The shape and dtype of each field of `EighEx`, for one matrix."""
         columns = self.count if self.vectors else 0
-        return [((self.count,), dtype), ((n, columns), dtype), ((), torch.int32)]
+        return [((self.count,), dtype.to_real()), ((n, columns), dtype), ((), torch.int32)]
 
 
 class EighEx(NamedTuple):
