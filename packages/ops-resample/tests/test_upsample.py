@@ -112,6 +112,20 @@ def test_the_backward_pass_is_the_transpose(device, seed):
     )
 
 
+@pytest.mark.parametrize(
+    ("mode", "shape"), [("bilinear", (2, 3, 5, 1)), ("nearest", (2, 3, 4, 5, 1))]
+)
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_a_single_column(device, mode, shape, channels_last):
+    x = random_tensor(shape, torch.float32, device)
+    x = (x.movedim(1, -1).contiguous().movedim(-1, 1) if channels_last else x).requires_grad_()
+    size = (*(2 * extent for extent in shape[2:-1]), 1)
+    result, expected = (f(x, size=size, mode=mode) for f in (interpolate, F.interpolate))
+    torch.testing.assert_close(result, expected)
+    grad = expected.detach().square()
+    torch.testing.assert_close(*(torch.autograd.grad(y, x, grad) for y in (result, expected)))
+
+
 @pytest.mark.parametrize(("linear", "shape"), [(True, (1, 2, 3, 2)), (False, (1, 1, 2, 3, 2))])
 def test_windows_wider_than_the_taps_in_registers(device, linear, shape):
     resize = Resize(shape, (*shape[:2], *(7, 5, 11)[5 - len(shape) :]), None)

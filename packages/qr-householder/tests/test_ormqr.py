@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import registry
 from registry.testing import KINDS, assert_factors_accurate, matrices
-from registry.testing.tensors import assert_keeps_promises, opinfo_samples
+from registry.testing.tensors import assert_keeps_promises, opinfo, opinfo_samples
 
 DTYPES = [torch.float32, torch.float64]
 FORMS = list(itertools.product([True, False], repeat=2))
@@ -132,3 +132,15 @@ def test_catalogue_at_real_sizes(geqrf, device, dtype, m, n):
     assert_factors_accurate(A, householder_product(packed, tau), packed[:, :n].triu())
     for form in FORMS:
         check_ormqr(ormqr, A[:2], 200, *form)
+
+
+def test_opinfo_error_samples(device):
+    """Of the QR family, only `ormqr` has any."""
+    errors = list(opinfo("ormqr").error_inputs(str(device)))
+    assert errors
+    for error in errors:
+        sample = error.sample_input
+        with pytest.raises(error.error_type, match="ormqr: "):
+            registry.get("ormqr", impl="qr-householder")(
+                sample.input, *sample.args, **sample.kwargs
+            )

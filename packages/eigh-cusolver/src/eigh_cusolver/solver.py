@@ -78,13 +78,13 @@ def _dither(n: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     """
     rng = torch.Generator(device).manual_seed(0)
     steps = torch.randint(-1, 2, (n, n), generator=rng, device=device, dtype=dtype)
-    return steps.triu_(1).mul_(torch.finfo(dtype).eps / 2).add_(1)
+    return steps.tril_(-1).mul_(torch.finfo(dtype).eps / 2).add_(1).mT
 
 
 @functools.lru_cache(16)
 def _kept_dither(n: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """A copy from the host is complete before any stream can see it."""
-    return _dither(n, dtype, torch.device("cpu")).to(device)
+    """By way of the host, so that it is complete before another stream can see it."""
+    return _dither(n, dtype, device).cpu().to(device)
 
 
 def _scale(a: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import torch
 import triton
@@ -38,87 +39,84 @@ def batched_eigh(
     """`finished` hears of each stage as it is planned, so that a benchmark can time them apart."""
     n = shape[-1]
     chosen = tuning or Tuning.of(hardware, dtype, request.precision, n)
+    route = _in_one_stage if chosen.direct and n <= LARGEST_DIRECT[dtype] else _in_two_stages
 
     def steps(plan: Plan, A: Matrices, values: Matrices, vectors: Matrices, info: Matrices) -> None:
         scaling = plan.allocate(torch.float64, A.batch, SCALING_ROWS, 1)
         tridiagonal = plan.allocate(chosen.dtype, A.batch, n, 2)
-
-        def normalised(size: int, upper: int) -> Matrices:
-            a = plan.allocate(dtype, A.batch, size, size)
-            normalise(plan, A, a, scaling, info, request.lower, upper)
-            finished("normalise", plan)
-            return a
-
-        def solve_tridiagonal(real: Matrices | None) -> None:
-            problem = plan, tridiagonal, scaling, info, values
-            if real:
-                divide_and_conquer(*problem, real, request.first, chosen)
-            else:
-                bisect(*problem, request.first, chosen)
-
-        route = _in_one_stage if chosen.direct and n <= LARGEST_DIRECT[dtype] else _in_two_stages
-        wanted = vectors if request.vectors else None
-        for stage in route(plan, normalised, tridiagonal, solve_tridiagonal, wanted, chosen):
+        work = _Work(plan, chosen, request, A, scaling, tridiagonal, values, info)
+        for stage in route(work, vectors if request.vectors else None):
             finished(stage, plan)
 
     limit = chosen.workspace_limit(math.prod(shape) * dtype.itemsize)
     return Recipe(request.results(n, dtype), steps, limit)
 
 
-def _in_one_stage(
-    plan: Plan,
-    normalised: Callable[[int, int], Matrices],
-    tridiagonal: Matrices,
-    solve_tridiagonal: Callable[[Matrices | None], None],
-    vectors: Matrices | None,
-    tuning: Tuning,
-) -> Iterator[str]:
+class _Work(NamedTuple):
+    """What both routes share."""
+
+    plan: Plan
+    tuning: Tuning
+    request: Request
+    A: Matrices
+    scaling: Matrices
+    tridiagonal: Matrices
+    values: Matrices
+    info: Matrices
+
+    def normalised(self, size: int, superdiagonals: int) -> Matrices:
+        a = self.plan.allocate(self.A.data.dtype, self.A.batch, size, size)
+        normalise(self.plan, self.A, a, self.scaling, self.info, self.request.lower, superdiagonals)
+        return a
+
+    def solve_tridiagonal(self, vectors: Matrices | None) -> None:
+        problem = self.plan, self.tridiagonal, self.scaling, self.info, self.values
+        if vectors:
+            divide_and_conquer(*problem, vectors, self.request.first, self.tuning)
+        else:
+            bisect(*problem, self.request.first, self.tuning)
+
+
+def _in_one_stage(work: _Work, vectors: Matrices | None) -> Iterator[str]:
     """Plans the stages, and yields the name of each."""
-    a = normalised(tridiagonal.rows, tridiagonal.rows)
-    tau = plan.allocate(a.data.dtype, a.batch, a.rows, 1)
-    tridiagonalise(plan, a, tridiagonal, vectors and tau, tuning)
+    plan, batch, n, dtype = work.plan, work.A.batch, work.A.rows, work.A.data.dtype
+    a, tau = work.normalised(n, n), plan.allocate(dtype, batch, n, 1)
+    yield "normalise"
+    tridiagonalise(plan, a, work.tridiagonal, vectors and tau, work.tuning)
     yield "dense to tridiagonal"
     real = vectors
-    if vectors and vectors.data.dtype.is_complex:
-        real = plan.allocate(tuning.dtype, a.batch, vectors.rows, vectors.columns)
-    solve_tridiagonal(real)
+    if vectors and dtype.is_complex:
+        real = plan.allocate(dtype.to_real(), batch, n, vectors.columns)
+    work.solve_tridiagonal(real)
     yield "tridiagonal eigenproblem"
     if vectors and real:
         undo_tridiagonalisation(plan, a, tau, real, vectors)
         yield "back through the reflectors"
 
 
-def _in_two_stages(
-    plan: Plan,
-    normalised: Callable[[int, int], Matrices],
-    tridiagonal: Matrices,
-    solve_tridiagonal: Callable[[Matrices | None], None],
-    vectors: Matrices | None,
-    tuning: Tuning,
-) -> Iterator[str]:
-    batch, n = tridiagonal.batch, tridiagonal.rows
+def _in_two_stages(work: _Work, vectors: Matrices | None) -> Iterator[str]:
+    plan, tuning, batch, n = work.plan, work.tuning, work.A.batch, work.A.rows
     # Rows and columns of zeros stay zero in every stage.
     padded = BAND * triton.cdiv(n, BAND)
-    blocks = (
-        allocate_blocks(plan, batch, padded - BAND, padded - BAND, tuning.qr) if vectors else []
-    )
+    blocks = allocate_blocks(plan, batch, padded - BAND, padded - BAND if vectors else 0, tuning.qr)
     log = plan.allocate(tuning.dtype, batch, padded, n) if vectors else None
     with plan.scope():
-        a = normalised(padded, 2 * BAND)
+        a = work.normalised(padded, 2 * BAND)
+        yield "normalise"
         reduce_to_band(plan, a, blocks, tuning)
         yield "dense to band"
-        chase(plan, a, tridiagonal, log, tuning)
+        chase(plan, a, work.tridiagonal, log, tuning)
         yield "bulge chase"
     if not (vectors and log):
-        solve_tridiagonal(None)
+        work.solve_tridiagonal(None)
         yield "tridiagonal eigenproblem"
         return
     tiles = back_transform.allocate_tiles(plan, log, tuning)
     plan.concurrently(
-        lambda: solve_tridiagonal(vectors),
+        lambda: work.solve_tridiagonal(vectors),
         lambda: back_transform.prepare(plan, log, tiles, blocks, tuning),
     )
-    yield "tridiagonal eigenproblem, beside forming the tiles"
+    yield "divide and conquer, and the chase's tiles"
     back_transform.undo_chase(plan, tiles, vectors, tuning)
     yield "back through the chase"
     back_transform.undo_band_reduction(plan, blocks, vectors, tuning)

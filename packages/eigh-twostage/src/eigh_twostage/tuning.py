@@ -33,7 +33,7 @@ class Tuning:
     fast: bool = False
     """The band reduction takes one product of three, and the chase's tiles three of four."""
     direct: bool = True
-    """A real matrix that fits the registers is made tridiagonal in one stage."""
+    """A matrix that fits the registers is made tridiagonal in one stage. A complex one must be."""
     lockstep_warps: int = 8
     """The most warps that chase a band in one program. Each fills its registers with 64 columns."""
     leaf: int = 16

@@ -13,6 +13,12 @@ _FREE_BINS = 2**16
 FEWEST_TO_SORT = 2**21
 
 
+def _ends_in_nan(values: Tensor) -> bool:
+    """At either end. A few values are quicker to copy than to pick from."""
+    count = values.numel()
+    return any(map(math.isnan, (values if count <= 128 else values[:: count - 1]).tolist()))
+
+
 def _unique(x: Tensor, inverse: bool, counts: bool) -> tuple[Tensor, Tensor | None, Tensor | None]:
     if not x.numel():
         indices = x.new_empty(x.shape, dtype=torch.int64)
@@ -21,7 +27,7 @@ def _unique(x: Tensor, inverse: bool, counts: bool) -> tuple[Tensor, Tensor | No
         if not inverse or x.numel() < FEWEST_TO_SORT:
             # torch is faster, but miscounts NaN (pytorch/pytorch#76571), which sorts to an end.
             found = torch._unique2(x, True, inverse, counts)
-            if not any(map(math.isnan, found[0][:: max(len(found[0]) - 1, 1)].tolist())):
+            if not _ends_in_nan(found[0]):
                 return found
         return unique_by_sorting(x, inverse, counts)
     bounds = torch.stack(torch.aminmax(x))

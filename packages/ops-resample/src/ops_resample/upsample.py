@@ -20,7 +20,7 @@ class Tuning(NamedTuple):
     entries_per_thread: int = 4
     longest_strip: int = 4
     """Longer strips share more work, but scatter the writes over more of the memory."""
-    narrowest_bytes: int = 32
+    narrowest_bytes: int = 40
     """Threads that walked down narrower rows would each touch a sector of their own."""
 
 

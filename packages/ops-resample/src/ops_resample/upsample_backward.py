@@ -207,6 +207,10 @@ def plan_backward(
     narrow = linear and dtype.itemsize == 2 and not tensors.channels_last
     tuning = tuning or (_FOR_NARROW_TAPS if narrow else Tuning())
     depth, height, width = mappings(resize, linear, variant, dtype, tensors.source.strides)
+    if resize.input[-1] == resize.output[-1] == 1:
+        # Each thread would walk down a column of its own, so the axis of length 1 goes first.
+        depth, height, width = depth and width, depth or width, height
+        tensors = tensors._replace(target=out._replace(shape=(*out.shape[:2], 1, *out.shape[2:-1])))
     window, lanes = _window(depth, width, linear, tuning), tensors.packed or 1
     loads = window.layers.value * window.columns.value * lanes
     per_thread = max(tuning.loads_per_thread // next_power_of_2(loads), 1)

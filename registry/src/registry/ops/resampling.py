@@ -133,7 +133,9 @@ def _check_gradient(op: str, grad: Tensor, shape: tuple[int, ...]) -> None:
         raise RuntimeError(f"{op}: grad must have the shape {shape}, but has {tuple(grad.shape)}")
 
 
-def _torch_resize(op: str, x: Tensor, resize: Resize, variant: bool) -> Tensor:
+@functools.lru_cache(1024)
+def _in_torch(op: str, resize: Resize, variant: bool) -> tuple[Any, tuple[Any, ...]]:
+    """torch's function, and its arguments after the tensor."""
     arguments: list[Any] = [resize.output[2:]]
     if op.endswith("_backward"):
         arguments.append(resize.input)
@@ -141,9 +143,22 @@ def _torch_resize(op: str, x: Tensor, resize: Resize, variant: bool) -> Tensor:
         arguments.append(variant)
     elif variant:
         op = "_" + op.replace("nearest", "nearest_exact")
+    # The forward passes have Python bindings, which are quicker to call than an operator.
+    function = (
+        getattr(torch.ops.aten, op).default if "backward" in op else getattr(torch._C._nn, op)
+    )
+    return function, (*arguments, *(resize.scales or ()))
+
+
+def _torch_resize(op: str, x: Tensor, resize: Resize, variant: bool) -> Tensor:
+    # A tracer's sizes cannot be hashed.
+    find = _in_torch if type(x) is Tensor else _in_torch.__wrapped__
+    function, arguments = find(op, resize, variant)
+    if not torch._C._is_any_autocast_enabled():
+        return function(x, *arguments)
     # Autocast would make the result's dtype depend on which implementation is selected.
     with torch._C._DisableAutocast():
-        return getattr(torch.ops.aten, op).default(x, *arguments, *resize.scales or ())
+        return function(x, *arguments)
 
 
 def _empty_resized(op: str, x: Tensor, resize: Resize, variant: bool) -> Tensor:

@@ -57,12 +57,16 @@ def opinfo_samples(
     name: str, device: torch.device, dtype: torch.dtype, variant: str = ""
 ) -> Iterator[Any]:
     """The `SampleInput`s of an entry of torch's own OpInfo database. It needs `expecttest`."""
+    return opinfo(name, variant).sample_inputs(str(device), dtype)
+
+
+def opinfo(name: str, variant: str = "") -> Any:
     # The import would otherwise freeze the `torch.backends` flags for the rest of the process.
     with torch.backends.__allow_nonbracketed_mutation():
         from torch.testing._internal.common_methods_invocations import op_db
 
     (entry,) = (op for op in op_db if (op.name, op.variant_test_name) == (name, variant))
-    return entry.sample_inputs(str(device), dtype)
+    return entry
 
 
 @contextmanager

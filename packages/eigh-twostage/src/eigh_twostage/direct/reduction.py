@@ -44,7 +44,13 @@ def tridiagonalise(
 
 @gluon.jit
 def _sum_rows(x: gl.tensor, live: gl.tensor) -> gl.tensor:
-    return gl.sum(gl.sum(gl.where(live, x, -0.0), 0, keep_dims=True), 1, keep_dims=True)
+    """By fours first: along one chain, the errors of equal terms would all have one sign."""
+    LAYOUT: gl.constexpr = x.type.layout
+    fours = gl.reshape(
+        gl.where(live, x, -0.0), (x.shape[0] // 4, 4, x.shape[1], x.shape[2], x.shape[3])
+    )
+    sums = reshape_to(gl.sum(gl.sum(fours, 1), 0), (1, x.shape[1], x.shape[2], x.shape[3]), LAYOUT)
+    return gl.sum(sums, 1, keep_dims=True)
 
 
 @gluon.jit
