@@ -25,22 +25,38 @@ def apply_in_tiles(
     transposed: bool = False,
 ) -> None:
     """target = Q source or Q' source. A missing source is the identity."""
-    rows = max(triton.next_power_of_2(packed.rows), 4)
-    row_lanes = max(rows * packed.data.dtype.itemsize // _BYTES_OF_A_COLUMN_PER_THREAD, 1)
+    programs, parameters = cut_into_items(target, max(packed.rows, 4))
+    plan.launch(_apply, programs, packed, tau, source, target, int(transposed), **parameters)
+
+
+def cut_into_items(target: Matrices, rows: int) -> tuple[int, dict[str, object]]:
+    """The programs and parameters of a kernel that begins with `locate_items`."""
+    rows = triton.next_power_of_2(rows)
+    row_lanes = min(max(rows * target.data.dtype.itemsize // _BYTES_OF_A_COLUMN_PER_THREAD, 1), 32)
     groups, items = triton.cdiv(target.columns, ITEM_COLUMNS.value), 32 * _WARPS // row_lanes
-    plan.launch(
-        _apply,
-        triton.cdiv(target.batch * groups, items),
-        *(packed, tau, source, target, groups, int(transposed)),
-        SHAPE=(items, rows, ITEM_COLUMNS.value),
-        ROW_LANES=row_lanes,
-        num_warps=_WARPS,
-    )
+    tile = {"SHAPE": (items, rows, ITEM_COLUMNS.value), "ROW_LANES": row_lanes}
+    return triton.cdiv(target.batch * groups, items), {
+        "groups": groups,
+        **tile,
+        "num_warps": _WARPS,
+    }
 
 
 @gluon.constexpr_function
 def item_layout(row_lanes: int, warps: int) -> object:
     return gl.BlockedLayout([1, 1, 1], [32 // row_lanes, row_lanes, 1], [warps, 1, 1], [2, 1, 0])
+
+
+@gluon.jit
+def locate_items(
+    batch: gl.tensor, groups: gl.tensor, SHAPE: gl.constexpr, ROW_LANES: gl.constexpr
+) -> gl.tuple:
+    """Whether each entry's item exists, and its matrix, row and column."""
+    LAYOUT: gl.constexpr = item_layout(ROW_LANES, gl.num_warps())
+    item = gl.program_id(0).to(gl.int64) * SHAPE[0] + indices(SHAPE, 0, LAYOUT)
+    exists = item // groups < batch
+    column = item % groups * ITEM_COLUMNS + indices(SHAPE, 2, LAYOUT)
+    return exists, gl.where(exists, item // groups, 0), indices(SHAPE, 1, LAYOUT), column
 
 
 @gluon.jit
@@ -76,18 +92,14 @@ def _apply(
     tau: Matrices,
     source: Matrices,
     target: Matrices,
-    groups: gl.tensor,
     transposed: gl.tensor,
+    groups: gl.tensor,
     SHAPE: gl.constexpr,
     ROW_LANES: gl.constexpr,
     CHAINED: gl.constexpr,
 ) -> None:
-    LAYOUT: gl.constexpr = item_layout(ROW_LANES, gl.num_warps())
     follow_previous(CHAINED)
-    item = gl.program_id(0).to(gl.int64) * SHAPE[0] + indices(SHAPE, 0, LAYOUT)
-    exists = item // groups < target.batch
-    matrix, row = gl.where(exists, item // groups, 0), indices(SHAPE, 1, LAYOUT)
-    column = item % groups * ITEM_COLUMNS + indices(SHAPE, 2, LAYOUT)
+    exists, matrix, row, column = locate_items(target.batch, groups, SHAPE, ROW_LANES)
     if source is None:
         c = (row == column).to(target.data.dtype.element_ty)
     else:

@@ -1,17 +1,12 @@
 """Applies the reflectors of `reduction` to the tridiagonal matrix's real eigenvectors."""
 
-import triton
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from eigh_twostage.parts import choose, conjugate, load_parts, minus_product, store_parts, times
-from qr_householder.tile_apply import ITEM_COLUMNS, apply_in_tiles, item_layout
+from qr_householder.tile_apply import apply_in_tiles, cut_into_items, locate_items
 from registry.launch import Matrices, Plan
 from registry.launch.device import follow_previous, load
-from registry.registers import indices
-
-_WARPS = 4
-_BYTES_OF_A_COLUMN_PER_THREAD = 64
 
 
 def undo_tridiagonalisation(
@@ -23,16 +18,9 @@ def undo_tridiagonalisation(
             below = vectors.block(1, 0)
             apply_in_tiles(plan, a.block(1, 0), tau.block(0, 0, a.rows - 2), below, below)
         return
-    rows = max(triton.next_power_of_2(a.rows), 32)
-    row_lanes = min(rows * a.data.dtype.itemsize // _BYTES_OF_A_COLUMN_PER_THREAD, 32)
-    groups, items = triton.cdiv(vectors.columns, ITEM_COLUMNS.value), 32 * _WARPS // row_lanes
+    programs, parameters = cut_into_items(vectors, max(a.rows, 32))
     plan.launch(
-        _apply_complex,
-        triton.cdiv(a.batch * groups, items),
-        *(a.parts(), tau.parts(), real, vectors.parts(), groups),
-        SHAPE=(items, rows, ITEM_COLUMNS.value),
-        ROW_LANES=row_lanes,
-        num_warps=_WARPS,
+        _apply_complex, programs, a.parts(), tau.parts(), real, vectors.parts(), **parameters
     )
 
 
@@ -47,13 +35,8 @@ def _apply_complex(
     ROW_LANES: gl.constexpr,
     CHAINED: gl.constexpr,
 ) -> None:
-    """The tile is that of `qr_householder.tile_apply`."""
-    LAYOUT: gl.constexpr = item_layout(ROW_LANES, gl.num_warps())
     follow_previous(CHAINED)
-    item = gl.program_id(0).to(gl.int64) * SHAPE[0] + indices(SHAPE, 0, LAYOUT)
-    exists = item // groups < real.batch
-    matrix, row = gl.where(exists, item // groups, 0), indices(SHAPE, 1, LAYOUT)
-    column = item % groups * ITEM_COLUMNS + indices(SHAPE, 2, LAYOUT)
+    exists, matrix, row, column = locate_items(real.batch, groups, SHAPE, ROW_LANES)
     start = load(real, matrix, row, column)
     c = (start, 0 * start)  # A failed matrix's NaN goes to both parts.
     for done in range(real.rows - 1):
