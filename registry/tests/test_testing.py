@@ -7,7 +7,7 @@ import sys
 import pytest
 import torch
 
-from registry.testing import KINDS, SCALES, assert_qr_accurate, matrices, qr_ratios
+from registry.testing import KINDS, SCALES, assert_qr_accurate, eigh_ratios, matrices, qr_ratios
 
 
 @pytest.mark.parametrize(("m", "n"), [(1, 1), (1, 5), (5, 1), (40, 23), (23, 40), (30, 30)])
@@ -80,3 +80,12 @@ def test_benchmark_fixture_records_the_stopwatch_and_the_peers(tmp_path, monkeyp
     (row,) = json.loads((tmp_path / "out.json").read_text())["benchmarks"]
     assert row["stats"]["median"] == 0.25
     assert row["extra_info"]["peer_ms"] == {"rival": 750}
+
+
+def test_a_double_precision_residual_holds_no_rounding_of_the_check():
+    n, entry = 256, 0.6
+    A = torch.full((n, n), entry, dtype=torch.float64)
+    # An exact eigenpair, although adding up 0.6 / 16 rounds at nearly every step.
+    values, vectors = A.new_full((1,), entry * n), A.new_full((n, 1), 1 / 16)
+    assert eigh_ratios(A, values, vectors).residual == 0
+    assert eigh_ratios(A, values * (1 + 2**-48), vectors).residual == pytest.approx(1, rel=0.1)

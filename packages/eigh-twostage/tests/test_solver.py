@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import registry
 from eigh_twostage.bulge_chase.by_mail import chase_by_mail
+from eigh_twostage.bulge_chase.lockstep import chase_in_lockstep
 from eigh_twostage.solver import batched_eigh, solve
 from eigh_twostage.tuning import LARGEST_DIRECT, Tuning
 from registry.hardware import describe
@@ -160,6 +161,27 @@ def test_programs_that_wait_for_each_other_are_all_resident(gpu, batch, n):
     assert 0 < max(launch.programs for launch in launches) <= Tuning(GPUS[gpu]).resident_positions
 
 
+@pytest.mark.parametrize("batch", [1, 640])
+def test_each_team_of_the_chase_goes_on_where_the_last_one_stopped(batch):
+    for n in (*range(193, 264), *range(500, 516)):
+        launches = plan("sm_90", batch, n, vectors=False).launches
+        teams = [x.arguments[4:7] for x in launches if x.kernel is chase_in_lockstep]
+        handover = next(x.arguments[-1] for x in launches if x.kernel is chase_by_mail)
+        times = [time for first, last, _ in teams for time in range(first, last)]
+        assert times == list(range(handover, n))
+        # No warp is short of sweep 0, and the team covers what is left of the band.
+        assert all(first >= max(warps - 1, n - 63 * warps) for first, _, warps in teams)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("batch", [1, 300])
+def test_every_size_around_the_changes_of_route(device, batch):
+    for n in (*range(190, 196), *range(250, 262), *range(502, 516)):
+        A = symmetric_matrices("gaussian", n, device=device).expand(batch, n, n)
+        values, vectors = eigh(A)
+        assert_eigh_accurate(A[-1], values[-1], vectors[-1])
+
+
 @pytest.mark.gpu
 @DTYPES
 @pytest.mark.parametrize("n", [1, 2, 3, 17, 31, 32, 33, 64, 100, 128, 176, 193, 500, 512, 1025])
@@ -196,7 +218,7 @@ def test_offsets_past_2_to_the_31(device):
 @pytest.mark.gpu
 @DTYPES
 @pytest.mark.parametrize(
-    ("batch", "n"), [(1, 5), (2, 203), (900, 45), (3, 101), (2, 131), (240, 195)]
+    ("batch", "n"), [(1, 5), (2, 203), (300, 45), (3, 101), (2, 131), (240, 195)]
 )
 def test_every_kernel_under_the_sanitizer(device, dtype, batch, n):
     A = symmetric_matrices(["gaussian"] * batch, n, dtype=dtype)

@@ -48,8 +48,11 @@ def factor_ratios(A: Tensor, Q: Tensor, R: Tensor) -> QRRatios:
 def eigh_ratios(A: Tensor, values: Tensor, vectors: Tensor) -> EighRatios:
     """Scores all or some of the eigenpairs of a Hermitian A, given with both its triangles."""
     unit = A.shape[-1] * torch.finfo(A.dtype).eps
+    is_double = A.dtype.to_real() == torch.float64
     A, values, V = map(_widen, (A, values, vectors))
-    residual = quotient(_norm(A @ V - V * values[..., None, :]), _norm(A))
+    scaled = V * values[..., None, :]
+    difference = _product_less(A, V, scaled) if is_double else A @ V - scaled
+    residual = quotient(_norm(difference), _norm(A))
     return EighRatios(residual / unit, _departure_from_orthonormal(V) / unit)
 
 
@@ -61,6 +64,26 @@ def eigenvalue_ratio(A: Tensor, values: Tensor, first: int = 0, judge: str = "cp
     exact = torch.linalg.eigvalsh(_widen(A).to(judge)).to(A.device)
     error = (values - exact[..., first : first + values.shape[-1]]).abs().amax(-1)
     return quotient(error, _norm(_widen(A))) / (A.shape[-1] * torch.finfo(A.dtype).eps)
+
+
+def _product_less(A: Tensor, B: Tensor, C: Tensor) -> Tensor:
+    """A B - C in double precision, where a plain product's rounding could exceed the result.
+
+    The leading bits of A and B multiply exactly (Ozaki et al., 2012), and the rest is small.
+    """
+    high_a, high_b = _leading_bits(A), _leading_bits(B)
+    return (high_a @ high_b - C) + (high_a @ (B - high_b) + (A - high_a) @ B)
+
+
+def _leading_bits(x: Tensor) -> Tensor:
+    """Each matrix, rounded to 18 bits of its largest entry."""
+    if not x.numel():
+        return x
+    exponent = x.abs().amax((-2, -1), keepdim=True).frexp().exponent
+    unit = torch.exp2((exponent - 18).clamp_min(-1022).double())
+    if x.is_complex():
+        return torch.complex((x.real / unit).round() * unit, (x.imag / unit).round() * unit)
+    return (x / unit).round() * unit
 
 
 def _widen(x: Tensor) -> Tensor:

@@ -30,7 +30,8 @@ def chase(
     batch, n = band.batch, tridiagonal.rows
     teams = tuning.lockstep_teams(batch, n)
     # Each warp of a team is a sweep behind the one before it, and none may be short of sweep 0.
-    starts = [max(n - (2 * BAND - 1) * warps, warps - 1) for warps in teams]
+    earliest = (max(n - (2 * BAND - 1) * warps, warps - 1) for warps in teams)
+    starts = list(itertools.accumulate(earliest, max))
     handover = starts[0] if teams else 2 * n
     end = min(handover, n)
     with plan.scope():

@@ -44,10 +44,14 @@ def tridiagonalise(
 
 @gluon.jit
 def _sum_rows(x: gl.tensor, live: gl.tensor) -> gl.tensor:
-    """By fours first: along one chain, the errors of equal terms would all have one sign."""
+    """By fours first: along one chain, the errors of equal terms would all have one sign.
+
+    The mask also keeps a lone product from fusing with the sum over the lanes, which would round
+    each lane's copy differently.
+    """
     LAYOUT: gl.constexpr = x.type.layout
     fours = gl.reshape(
-        gl.where(live, x, -0.0), (x.shape[0] // 4, 4, x.shape[1], x.shape[2], x.shape[3])
+        gl.where(live, x, 0.0), (x.shape[0] // 4, 4, x.shape[1], x.shape[2], x.shape[3])
     )
     sums = reshape_to(gl.sum(gl.sum(fours, 1), 0), (1, x.shape[1], x.shape[2], x.shape[3]), LAYOUT)
     return gl.sum(sums, 1, keep_dims=True)
@@ -127,10 +131,10 @@ def _tridiagonalise(
             across = only(columns, [entry(part, is_k, lane, 0) for part in a])
             down = _turn_down(across)
             is_head = near_rows & (row == k + 1)
-            tail = only(~near_rows | (row > k + 1), down)
+            in_tail = rows & (~near_rows | (row > k + 1))
             head = [pick(pick(part, is_head, 0), True, 1) for part in down]
-            beta, pivot, to_unit, tau, weight = _reflector(head, _dot(tail, tail, rows)[0])
-            u_down = choose(is_head, pivot, tail)
+            beta, pivot, to_unit, tau, weight = _reflector(head, _dot(down, down, in_tail)[0])
+            u_down = choose(is_head, pivot, only(in_tail, down))
             u_across = only(~near_columns | (column > k + 1), across)
             u_across = choose(near_columns & (column == k + 1), conjugate(pivot), u_across)
 
