@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from ops_reduce.counting import unique_by_counting
+from ops_reduce.plugin import FEWEST_TO_SORT
 from ops_reduce.runs import unique_by_sorting
 
 # A table this large costs no more than a launch, however few the entries.
 _FREE_BINS = 2**16
-FEWEST_TO_SORT = 2**21
 
 
 def _ends_in_nan(values: Tensor) -> bool:

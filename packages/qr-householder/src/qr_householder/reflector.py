@@ -2,6 +2,10 @@
 
 import triton
 import triton.language as tl
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+
+from registry.floats import quotient
 
 
 @triton.constexpr_function
@@ -26,3 +30,10 @@ def reflect(alpha: tl.tensor, tail_squared: tl.tensor) -> tl.tuple:
     idle = tail_squared <= _negligible(alpha.dtype)
     weight = tl.where(idle, 0.0, -1.0 / (beta * pivot))
     return tl.where(idle, alpha, beta), tl.where(idle, 0.0, pivot), weight
+
+
+@gluon.jit
+def in_lapack_format(beta: gl.tensor, pivot: gl.tensor) -> gl.tuple:
+    """The factor that gives u a first entry of 1, and tau. Both are 0 for the identity."""
+    to_unit = gl.where(pivot == 0, 0.0, quotient(gl.zeros_like(pivot) + 1, pivot))
+    return to_unit, gl.where(pivot == 0, 0.0, quotient(-pivot, beta))

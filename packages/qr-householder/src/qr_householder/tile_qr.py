@@ -15,10 +15,10 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from qr_householder.product import store_operand
-from qr_householder.reflector import reflect
+from qr_householder.reflector import in_lapack_format, reflect
 from qr_householder.t_factor import form_panel_t
 from qr_householder.tuning import Tile
-from registry.floats import exponent_of, power_of_two, quotient
+from registry.floats import exponent_of, power_of_two
 from registry.launch import Matrices, Plan
 from registry.launch.device import follow_previous, load, store
 from registry.registers import coalesced, entry, indices, pick, reshape_to
@@ -170,8 +170,7 @@ def factor_in_registers(
     a, betas, pivots = _eliminate(
         a * power_of_two(-exponent, a.dtype), row, column, steps.to(gl.int32), overlaps
     )
-    to_unit = gl.where(pivots == 0, 0.0, quotient(gl.zeros_like(pivots) + 1.0, pivots))
-    taus = gl.where(pivots == 0, 0.0, quotient(-pivots, betas))
+    to_unit, taus = in_lapack_format(betas, pivots)
     unscale = gl.where(row > column, to_unit, power_of_two(exponent, a.dtype))
     a = gl.where(row == column, betas, a) * unscale
     return reshape_to(a, flat.shape, coalesced(flat.shape, 1, gl.num_warps())), taus, to_unit

@@ -13,7 +13,6 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from qr_householder.block_reflector import BlockReflector
-from qr_householder.product import store_operand
 from qr_householder.tile_apply import ITEM_COLUMNS, item_layout, reflect_items
 from qr_householder.tile_qr import factor_in_registers, store_taus
 from qr_householder.tuning import PANEL, Tuning
@@ -32,7 +31,7 @@ def factor_tree_panel(
     tuning: Tuning,
     factor_stack: Callable[[Plan, Matrices, Matrices, BlockReflector, Tuning], None],
 ) -> None:
-    """As `factor_panel`, which `factor_stack` is too."""
+    """As `factor_panel`, which `factor_stack` is too. The reflector must be plain."""
     # Full leaves would leave no registers to load a reflector ahead.
     tile = tuning.panel_tile(tuning.tallest_panel // 2)
     leaves, dtype = triton.cdiv(panel.rows - PANEL, tile.rows), panel.data.dtype
@@ -116,4 +115,4 @@ def _expand_leaf(
     # Every warp must be done with the leaf's reflectors before any overwrites them.
     tl.debug_barrier()
     store(panel, matrix, own, column, tail)
-    store_operand(v, matrix, own, column, tail)
+    store(v, matrix, own, column, tail)

@@ -159,28 +159,21 @@ def offer_solver(
     ]
 
 
-def guarded(solve_all: Solver) -> Solver:
-    """Completes a library's routine, which computes all eigenpairs from finite lower triangles.
-
-    The routine gets a copy of A, and may overwrite it.
-    """
-
-    def solve(A: Tensor, request: Request) -> EighEx:
-        A = A if request.lower else A.mH
-        is_finite = A.isfinite()
-        finite = ~(~is_finite).tril().flatten(-2).any(-1)
-        # No `tril` here: torch's gradient belongs to both triangles.
-        cleaned = A.where(is_finite & finite[..., None, None], 0)
-        values, vectors, info = solve_all(cleaned, request)
-        info = info.where(finite, NOT_FINITE)
-        solved, wanted = (info == 0)[..., None], slice(request.first, request.first + request.count)
-        rows = vectors.mT[..., wanted, :].where(solved[..., None], torch.nan)
-        values = values[..., wanted].where(solved, torch.nan)
-        # Unlike `contiguous`, this also sets the strides of dimensions of size 1.
-        values, rows = (x.flatten().view(x.shape) for x in (values, rows))
-        return EighEx(values, rows.mT, info)
-
-    return solve
+def _torch_solve(A: Tensor, request: Request) -> EighEx:
+    """Adds what torch lacks: the check for NaN and Inf, `info`, and subsets."""
+    A = A if request.lower else A.mH
+    is_finite = A.isfinite()
+    finite = ~(~is_finite).tril().flatten(-2).any(-1)
+    # No `tril` here: torch's gradient belongs to both triangles.
+    cleaned = A.where(is_finite & finite[..., None, None], 0)
+    values, vectors, info = _torch_solve_all(cleaned, request)
+    info = info.where(finite, NOT_FINITE)
+    solved, wanted = (info == 0)[..., None], slice(request.first, request.first + request.count)
+    rows = vectors.mT[..., wanted, :].where(solved[..., None], torch.nan)
+    values = values[..., wanted].where(solved, torch.nan)
+    # Unlike `contiguous`, this also sets the strides of dimensions of size 1.
+    values, rows = (x.flatten().view(x.shape) for x in (values, rows))
+    return EighEx(values, rows.mT, info)
 
 
 def _torch_solve_all(A: Tensor, request: Request) -> EighEx:
@@ -199,7 +192,7 @@ def _torch_solve_all(A: Tensor, request: Request) -> EighEx:
 
 
 def _op(name: str) -> Op:
-    checks, function = name != "eigh_ex", _function(name, guarded(_torch_solve_all))
+    checks, function = name != "eigh_ex", _function(name, _torch_solve)
     empty_results = functools.partial(_empty_results, name)
 
     @functools.wraps(function)

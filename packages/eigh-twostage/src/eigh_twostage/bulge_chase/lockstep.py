@@ -64,7 +64,6 @@ def chase_in_lockstep(
         taken = step.take_in(
             step.slide(odd_d, odd_b), odd_v, step.as_line(below), step.as_line(above)
         )
-        # Here no barrier parts the two reflectors, so their latencies overlap.
         own, finished = step.start_sweep(column, beta)
         odd_d, odd_b, onward, odd_column, odd_beta = step.finish_sweep(taken)
         v = _from_warp(onward, -1)

@@ -23,7 +23,7 @@ from eigh_twostage.parts import (
     times,
 )
 from eigh_twostage.tuning import Tuning
-from qr_householder.reflector import reflect
+from qr_householder.reflector import in_lapack_format, reflect
 from registry.floats import quotient
 from registry.launch import Matrices, Plan
 from registry.launch.device import follow_previous, store
@@ -76,13 +76,11 @@ def _reflector(head: gl.tuple, tail_squared: gl.tensor) -> gl.tuple:
     if len(head) == 2:
         tail_squared += head[1] * head[1]
     beta, pivot, weight = reflect(head[0], tail_squared)
-    idle = pivot == 0
-    to_unit = gl.where(idle, 0.0, quotient(gl.zeros_like(pivot) + 1, pivot))
-    tau = gl.where(idle, 0.0, quotient(-pivot, beta))
+    to_unit, tau = in_lapack_format(beta, pivot)
     if len(head) == 1:
         return beta, (pivot,), (to_unit,), (tau,), (weight,)
     else:
-        imaginary = gl.where(idle, 0.0, head[1])
+        imaginary = gl.where(pivot == 0, 0.0, head[1])
         slope = imaginary * to_unit
         shrink = quotient(gl.zeros_like(slope) + 1, 1 + slope * slope)
         to_unit, weight = to_unit * shrink, weight * shrink
