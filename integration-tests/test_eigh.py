@@ -138,8 +138,10 @@ def test_the_gradient_at_repeated_eigenvalues(device):
         (torch.float32, 33, "eigh-twostage"),
         (torch.float32, 16384, "eigh-twostage"),
         (torch.float64, 33, "eigh-twostage"),
-        (torch.complex64, 3, "eigh-twostage"),
-        (torch.complex128, 129, "eigh-cusolver"),
+        (torch.complex64, 3, "eigh-jacobi"),
+        (torch.complex128, 129, "eigh-twostage"),
+        (torch.complex64, 20000, "eigh-cusolver"),
+        (torch.float64, 32768, "eigh-cusolver"),
     ],
 )
 @pytest.mark.parametrize("op", ["eigh", "eigvalsh", "eigh_ex"])

@@ -6,9 +6,9 @@ from benchmarks.sweep.problems import EIGH, FACTORISATIONS, QR, RESIZES, Problem
 
 _MS_PER_ENTRY = 3e-8
 """Several passes over memory, for the check's sake."""
-_QR_MS_PER_PRODUCT = 5e-8
-_EIGH_MS_PER_PRODUCT = 3e-7
-_SLOWDOWNS = {"f32": 1, "f64": 4, "c64": 30, "c128": 30}
+_QR_MS_PER_PRODUCT = 5e-11
+_EIGH_MS_PER_PRODUCT = 3e-10
+_SLOWDOWNS = {"f32": 1, "f64": 3, "c64": 5, "c128": 10}
 
 
 def products(problem: Problem) -> int:

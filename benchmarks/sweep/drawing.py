@@ -21,7 +21,7 @@ from registry.testing.rows import DTYPES
 
 LARGEST_SIZE = 8192
 LARGEST_BATCH = 10**6
-_LONE_MATRIX_ALLOWANCE = 50
+_LONE_MATRIX_ALLOWANCE = 100
 """A single matrix may cost this many times the bound, or the largest sizes would never come up."""
 
 _FLOATS = ("f16", "bf16", "f32", "f32", "f64")

@@ -12,33 +12,54 @@ from registry.testing import (
     SCALES,
     assert_eigh_accurate,
     assert_eigvalsh_accurate,
+    hermitian_matrices,
     symmetric_matrices,
 )
 from registry.testing.compiling import GPUS, assert_compiles
 
-DTYPES = [torch.float32, torch.float64]
+DTYPES = [torch.float32, torch.float64, torch.complex64, torch.complex128]
 
 eigh = registry.get("eigh", impl="eigh-jacobi")
 eigvalsh = registry.get("eigvalsh", impl="eigh-jacobi")
 
 
+def catalogue(kinds, n, dtype, **options):
+    build = hermitian_matrices if dtype.is_complex else symmetric_matrices
+    return build(kinds, n, dtype=dtype, **options)
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("n", [1, 2, 3, 7])
 def test_catalogue_of_tiny_matrices(device, n, dtype):
-    A = symmetric_matrices(KINDS, n, scales=SCALES, dtype=dtype, device=device)
+    A = catalogue(KINDS, n, dtype, scales=SCALES, device=device)
     assert_eigh_accurate(A, *eigh(A))
     assert_eigvalsh_accurate(A, eigvalsh(A))
 
 
-@pytest.mark.parametrize("n", [13, 31])
+@pytest.mark.parametrize(
+    ("n", "dtype"), [(13, torch.float32), (31, torch.float32), (13, torch.complex64)]
+)
 @pytest.mark.parametrize("batch", [1, 10**4], ids=["warps share a matrix", "a warp has its own"])
-def test_both_ways_to_hold_a_matrix(device, n, batch):
-    A = symmetric_matrices(["gaussian", "clustered_spectrum"], n, device=device)
+def test_both_ways_to_hold_a_matrix(device, n, dtype, batch):
+    A = catalogue(["gaussian", "clustered_spectrum"], n, dtype, device=device)
     values, vectors, info = solve(
-        A, Request(True, 0, n, True), choose_tile(GPUS["sm_90"], batch, n)
+        A, Request(True, 0, n, True), choose_tile(GPUS["sm_90"], batch, n, A.dtype)
     )
     assert not info.any()
     assert_eigh_accurate(A, values, vectors)
+
+
+@pytest.mark.parametrize("UPLO", "LU")
+def test_a_complex_matrix_is_read_from_one_triangle(device, UPLO):
+    A = hermitian_matrices("gaussian", 5, device=device)
+    given = A.tril() + torch.full_like(A, torch.nan).triu(1)
+    given.imag.diagonal(0, 1, 2).fill_(torch.inf)
+    given.imag[0, 2, 1] = torch.nan
+    eigh_ex = registry.get("eigh_ex", impl="eigh-jacobi")
+    values, vectors, info = eigh_ex(given if UPLO == "L" else given.mH, UPLO)
+    assert info.tolist() == [-1, 0]
+    assert torch.view_as_real(vectors[0]).isnan().all()
+    assert_eigh_accurate(A[1], values[1], vectors[1])
 
 
 def test_a_diagonal_matrix_is_only_sorted(device):
@@ -65,7 +86,7 @@ def test_float64_keeps_its_range(device):
     dtype=st.sampled_from(DTYPES),
 )
 def test_any_matrix_is_accurate_whatever_its_neighbours(device, n, kinds, exponent, dtype):
-    A = symmetric_matrices(kinds, n, scales=[10.0**exponent], dtype=dtype, device=device)
+    A = catalogue(kinds, n, dtype, scales=[10.0**exponent], device=device)
     values, vectors = eigh(A)
     assert_eigh_accurate(A, values, vectors)
     assert torch.equal(eigh(A[0]).eigenvectors, vectors[0])
@@ -81,7 +102,7 @@ def test_it_takes_one_launch_and_no_workspace():
 @pytest.mark.parametrize("n", [1, 2, 3, 8, 16, 31, 32])
 @pytest.mark.parametrize("copies", [1, 20])
 def test_catalogue_in_small_and_large_batches(device, n, dtype, copies):
-    A = symmetric_matrices(KINDS * copies, n, scales=SCALES, dtype=dtype, device=device)
+    A = catalogue(KINDS * copies, n, dtype, scales=SCALES, device=device)
     assert_eigh_accurate(A, *eigh(A))
     assert_eigvalsh_accurate(A, eigvalsh(A))
 
@@ -90,14 +111,15 @@ def test_catalogue_in_small_and_large_batches(device, n, dtype, copies):
 @pytest.mark.parametrize(
     ("batch", "n"), [(301, 3), (301, 7), (3, 13), (301, 13), (3, 31), (301, 31)]
 )
-def test_every_kernel_under_the_sanitizer(device, batch, n):
-    A = symmetric_matrices(["gaussian"] * batch, n)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64])
+def test_every_kernel_under_the_sanitizer(device, dtype, batch, n):
+    A = catalogue(["gaussian"] * batch, n, dtype)[-batch:]
     assert_eigh_accurate(A, *(x.cpu() for x in eigh(A.to(device))))
 
 
 @pytest.mark.compiles
 @pytest.mark.parametrize("gpu", ["sm_80", "sm_90", "sm_100"])
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", DTYPES[:3])
 def test_compiles(gpu, dtype):
     for batch, n, vectors in (10**4, 3, True), (10**4, 31, True), (1, 31, True), (10**4, 8, False):
         assert_compiles(

@@ -9,7 +9,7 @@ import registry
 from eigh_twostage.bulge_chase.by_mail import chase_by_mail
 from eigh_twostage.bulge_chase.lockstep import chase_in_lockstep
 from eigh_twostage.solver import batched_eigh, solve
-from eigh_twostage.tuning import LARGEST_DIRECT, Tuning
+from eigh_twostage.tuning import Tuning
 from registry.hardware import describe
 from registry.ops.eigh import Request
 from registry.testing import (
@@ -18,7 +18,6 @@ from registry.testing import (
     assert_eigh_accurate,
     assert_eigvalsh_accurate,
     eigh_ratios,
-    matrices,
     symmetric_matrices,
 )
 from registry.testing.compiling import GPUS, assert_compiles
@@ -28,8 +27,6 @@ eigvalsh = registry.get("eigvalsh", impl="eigh-twostage")
 
 
 DTYPES = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
-
-COMPLEX = pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128], ids=str)
 
 
 def plan(gpu, batch, n, vectors=True, count=None, dtype=torch.float32, precision="full"):
@@ -54,44 +51,6 @@ def test_any_size_kind_scale_and_subset(device, small, n, kind, exponent, lower,
     assert not info.any()
     assert_eigh_accurate(A, values, vectors)
     assert_eigvalsh_accurate(A, values, skipped)
-
-
-def hermitian_matrices(kinds, n, dtype, device, scales=(1,)):
-    """The catalogue's spectra under random phases, then matrices with no real form."""
-    real = symmetric_matrices(kinds, n, scales=scales, dtype=dtype.to_real(), device=device)
-    phases = torch.polar(real.new_ones(n), torch.arange(n, dtype=real.dtype, device=device) ** 2)
-    general = matrices(kinds, n, n, scales=scales, dtype=dtype, device=device) * (0.6 + 0.8j)
-    A = torch.cat([phases[:, None] * real * phases.conj(), general])
-    return A / 2 + A.mH / 2
-
-
-@COMPLEX
-@pytest.mark.parametrize(("n", "UPLO"), [(1, "L"), (2, "U"), (7, "L"), (35, "U")])
-def test_complex(device, dtype, n, UPLO):
-    A = hermitian_matrices("gaussian", n, dtype, device)
-    # Neither the other triangle nor the diagonal's imaginary part is read.
-    given = A.tril() + torch.full_like(A, torch.nan).triu(1) + 1j * torch.eye(n, device=device)
-    given = given if UPLO == "L" else given.mH
-    assert_eigh_accurate(A, *eigh(given, UPLO))
-    assert_eigvalsh_accurate(A[1], eigvalsh(given[1], UPLO))
-
-
-def test_nan_in_an_imaginary_part_fails_its_own_matrix(device):
-    A = hermitian_matrices("gaussian", 4, torch.complex64, device)
-    A.imag[0, 2, 1] = torch.nan
-    values, vectors, info = registry.get("eigh_ex", impl="eigh-twostage")(A)
-    assert info.tolist() == [-1, 0]
-    assert torch.view_as_real(vectors[0]).isnan().all()
-    assert_eigh_accurate(A[1], values[1], vectors[1])
-
-
-@pytest.mark.gpu
-@COMPLEX
-@pytest.mark.parametrize("n", [1, 2, 3, 17, 32, 33, 64, 100, 128, 192])
-def test_complex_catalogue(device, dtype, n):
-    A = hermitian_matrices(KINDS, min(n, LARGEST_DIRECT[dtype]), dtype, device, SCALES)
-    assert_eigh_accurate(A, *eigh(A))
-    assert_eigvalsh_accurate(A, eigvalsh(A))
 
 
 def test_values_alone(device):
@@ -224,19 +183,6 @@ def test_every_kernel_under_the_sanitizer(device, dtype, batch, n):
     A = symmetric_matrices(["gaussian"] * batch, n, dtype=dtype)
     assert_eigh_accurate(A, *(x.cpu() for x in eigh(A.to(device))))
     assert_eigvalsh_accurate(A, eigvalsh(A.to(device)).cpu())
-
-
-@pytest.mark.gpu
-@COMPLEX
-@pytest.mark.parametrize("n", [5, 101])
-def test_complex_kernels_under_the_sanitizer(device, dtype, n):
-    A = hermitian_matrices("gaussian", n, dtype, "cpu")
-    assert_eigh_accurate(A, *(x.cpu() for x in eigh(A.to(device))))
-
-
-@pytest.mark.compiles
-def test_compiles_for_complex_matrices():
-    assert_compiles(plan("sm_90", 640, 32, dtype=torch.complex64))
 
 
 @pytest.mark.compiles

@@ -1,7 +1,5 @@
 """Each stage on its own, against float64."""
 
-import functools
-
 import pytest
 import torch
 
@@ -84,9 +82,11 @@ def test_normalise_shifts_scales_pads_and_screens(device, dtype, size):
     A = symmetric_matrices(kinds, 70, dtype=dtype, device=device) * size
     given = A.tril() + torch.full_like(A, torch.nan).triu(1)
     given[3, 69, 2] = torch.inf
-    _, a, scaling, info = run(
-        functools.partial(normalise, lower=True, upper=96), given, poison(A, 96, 96), *no_scaling(A)
-    )
+
+    def stage(plan, source, a, *others):
+        normalise(plan, source, a.parts(), *others, lower=True, upper=96)
+
+    _, a, scaling, info = run(stage, given, poison(A, 96, 96), *no_scaling(A))
     assert info.flatten().tolist() == [0, 0, 0, -1]
     assert not a[2:].any()
     assert not a[:, 70:].any()

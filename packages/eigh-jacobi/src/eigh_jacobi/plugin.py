@@ -1,7 +1,5 @@
 """What this package offers the registry, and when."""
 
-import torch
-
 from eigh_jacobi.tuning import LARGEST
 from registry import Implementation, Problem, hookimpl
 from registry.conditions import needs_triton, slow_when_interpreted
@@ -10,8 +8,6 @@ from registry.records import lazily
 
 
 def _can_run(problem: Problem) -> str | None:
-    if problem.dtype not in (torch.float32, torch.float64):
-        return "supports only float32 and float64"
     if problem.shape[-1] > LARGEST:
         return f"holds a matrix in registers, so n must be at most {LARGEST}"
     return needs_triton(problem)

@@ -6,13 +6,16 @@ every two indices meet once and all come home. A step is a swap within some pair
 shuffle, which are cheap in any layout.
 
 Rotations take Rutishauser's form (1966): x - s (y + x s / (1 + c)) and a_pp - t a_pq round less
-than the textbook's. The tile's axes are (matrix, row pair, row side, column pair, column side).
+than the textbook's. For a complex matrix, s has the phase of the entry that it annihilates.
+
+The tile's axes are (matrix, row pair, row side, column pair, column side).
 """
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from registry.floats import epsilon, exponent_of, power_of_two
+from registry.parts import choose, conjugate, minus_product, only, scaled, times
 from registry.registers import indices, pick, reshape_to
 
 # Convergence is quadratic, and takes about 6 sweeps in float32.
@@ -39,12 +42,18 @@ def _partner(x: gl.tensor, AXIS: gl.constexpr) -> gl.tensor:
 
 
 @gluon.jit
-def _rotate(
-    x: gl.tensor, sine: gl.tensor, half_tangent: gl.tensor, AXIS: gl.constexpr
-) -> gl.tensor:
-    is_first = _index(x, AXIS + 1) == 0
-    step = _partner(x, AXIS) + gl.where(is_first, half_tangent, -half_tangent) * x
-    return x - gl.where(is_first, sine, -sine) * step
+def _mirrored(z: gl.tuple, kept: gl.tensor) -> gl.tuple:
+    """z where it is kept, and minus its conjugate elsewhere."""
+    real = gl.where(kept, z[0], -z[0])
+    return (real,) if len(z) == 1 else (real, z[1])
+
+
+@gluon.jit
+def _rotate(x: gl.tuple, sine: gl.tuple, half_tangent: gl.tuple, AXIS: gl.constexpr) -> gl.tuple:
+    is_first = _index(x[0], AXIS + 1) == 0
+    partner = [_partner(part, AXIS) for part in x]
+    step = minus_product(partner, _mirrored(half_tangent, ~is_first), x)
+    return minus_product(x, _mirrored(sine, is_first), step)
 
 
 @gluon.jit
@@ -65,19 +74,26 @@ def _reseat(x: gl.tensor, ROWS_TOO: gl.constexpr) -> gl.tensor:
 
 
 @gluon.jit
-def _rotation(gap: gl.tensor, coupling: gl.tensor, negligible: gl.tensor) -> gl.tuple:
-    """(sin, tan, tan of half) of the angle, at most 45 degrees, that annihilates a_pq.
+def _magnitude(x: gl.tuple) -> gl.tensor:
+    """That of the larger part."""
+    return gl.abs(x[0]) if len(x) == 1 else gl.maximum(gl.abs(x[0]), gl.abs(x[1]))
 
-    A negligible a_pq is dropped instead. Between equal eigenvalues its angle would be large.
+
+@gluon.jit
+def _rotation(gap: gl.tensor, coupling: gl.tuple, negligible: gl.tensor) -> gl.tuple:
+    """(sin, tan, tan of half) of the angle, at most 45 degrees, that annihilates a_qp.
+
+    A negligible a_qp is dropped instead. Between equal eigenvalues its angle would be large.
     """
-    inverse_radius = gl.rsqrt(gl.fma(gap, gap, 4 * coupling * coupling + epsilon(gap.dtype) ** 5))
-    coupling = gl.where(gl.abs(coupling) <= negligible, 0.0, gl.where(gap < 0, -coupling, coupling))
+    squared = times(conjugate(scaled(coupling, 4)), coupling)[0]
+    inverse_radius = gl.rsqrt(gl.fma(gap, gap, squared + epsilon(gap.dtype) ** 5))
+    signed = [gl.where(gap < 0, -part, part) for part in coupling]
     cosine_squared = 0.5 + 0.5 * gl.abs(gap) * inverse_radius
     secant = gl.rsqrt(cosine_squared)
-    sine = coupling * inverse_radius * secant
+    sine = scaled(scaled(only(_magnitude(coupling) > negligible, signed), inverse_radius), secant)
     # A division would spend as long again on ranges that 1 + cos cannot reach.
     one_plus_cosine = 1 + cosine_squared * secant
-    return sine, sine * secant, sine * gl.rsqrt(one_plus_cosine * one_plus_cosine)
+    return sine, scaled(sine, secant), scaled(sine, gl.rsqrt(one_plus_cosine * one_plus_cosine))
 
 
 @gluon.jit
@@ -97,10 +113,10 @@ def _as_rows(x: gl.tensor) -> gl.tensor:
 
 @gluon.jit
 def _rotate_pairs(
-    a: gl.tensor,
-    v: gl.tensor,
+    a: gl.tuple,
+    v: gl.tuple,
     lost: gl.tensor,
-    blocks: gl.tensor,
+    blocks: gl.tuple,
     negligible: gl.tensor,
     used: gl.tensor,
 ) -> gl.tuple:
@@ -108,30 +124,31 @@ def _rotate_pairs(
 
     `used` marks the seats that hold no padding, if the compiler can follow that.
     """
-    row_pair, column_pair = _index(a, _ROWS), _index(a, _COLUMNS)
-    top, left = _index(a, _ROWS + 1) == 0, _index(a, _COLUMNS + 1) == 0
-    old = pick(blocks, top == left, _ROWS + 1)
-    coupling = pick(pick(blocks, top, _ROWS + 1), ~left, _COLUMNS + 1)
+    row_pair, column_pair = _index(a[0], _ROWS), _index(a[0], _COLUMNS)
+    top, left = _index(a[0], _ROWS + 1) == 0, _index(a[0], _COLUMNS + 1) == 0
+    old = pick(blocks[0], top == left, _ROWS + 1)
+    coupling = conjugate([pick(pick(part, top, _ROWS + 1), ~left, _COLUMNS + 1) for part in blocks])
     gap = pick(old, ~left, _COLUMNS + 1) - pick(old, left, _COLUMNS + 1)
     sine, tangent, half_tangent = _rotation(gap, coupling, negligible)
     # A large eigenvalue grows by hundreds of tiny steps, so they are added by Kahan's method.
-    change = gl.where(sine == 0, 0.0, gl.where(left, -tangent, tangent) * coupling + lost)
+    signed = [gl.where(left, -part, part) for part in conjugate(tangent)]
+    idle = _magnitude(sine) == 0
+    change = gl.where(idle, 0.0, times(signed, coupling)[0] + lost)
     new = old + change
-    new_lost = gl.where(sine == 0, lost, change - (new - old))
+    new_lost = gl.where(idle, lost, change - (new - old))
 
-    turned, new_v = (
-        _rotate(a, sine, half_tangent, _COLUMNS),
-        _rotate(v, sine, half_tangent, _COLUMNS),
-    )
+    turned = _rotate(a, sine, half_tangent, _COLUMNS)
+    new_v = _rotate(v, sine, half_tangent, _COLUMNS)
     if used is not None:
         paired = (used & _partner(used, _COLUMNS)) != 0
-        turned = gl.where(paired, turned, a)
-    new_a = _rotate(turned, _for_rows(sine, row_pair), _for_rows(half_tangent, row_pair), _ROWS)
-    new_a = gl.where(row_pair == column_pair, gl.where(top == left, new, 0.0), new_a)
+        turned = choose(paired, turned, a)
+    sine = [_for_rows(part, row_pair) for part in conjugate(sine)]
+    half_tangent = [_for_rows(part, row_pair) for part in conjugate(half_tangent)]
+    new_a = _rotate(turned, sine, half_tangent, _ROWS)
+    new_a = choose(row_pair != column_pair, new_a, (gl.where(top == left, new, 0.0), 0.0))
     if used is not None:
-        new_a = gl.where(_as_rows(paired), new_a, turned)
-        new_a = gl.where((used & _as_rows(used)) != 0, new_a, 0.0)
-        new_v, new_lost = gl.where(paired, new_v, v), gl.where(paired, new_lost, lost)
+        new_a = only((used & _as_rows(used)) != 0, choose(_as_rows(paired), new_a, turned))
+        new_v, new_lost = choose(paired, new_v, v), gl.where(paired, new_lost, lost)
     return new_a, new_v, new_lost
 
 
@@ -171,56 +188,59 @@ def _exchange(a: gl.tensor, sources: gl.tensor, LANES: gl.constexpr) -> gl.tuple
 
 
 @gluon.jit
-def _peak(x: gl.tensor) -> gl.tensor:
-    x = gl.abs(x)
-    for axis in gl.static_range(1, len(x.shape)):
-        x = gl.max(x, axis, keep_dims=True)
-    return x
+def _peak(x: gl.tuple) -> gl.tensor:
+    peak = _magnitude(x)
+    for axis in gl.static_range(1, len(peak.shape)):
+        peak = gl.max(peak, axis, keep_dims=True)
+    return peak
 
 
 @gluon.jit
 def diagonalise(
-    square: gl.tensor, LANES: gl.constexpr, WARPS: gl.constexpr, USED: gl.constexpr
+    square: gl.tuple, LANES: gl.constexpr, WARPS: gl.constexpr, USED: gl.constexpr
 ) -> gl.tuple:
-    """Solves a (matrix, row, column) tile of finite symmetric matrices.
+    """Solves the parts of a (matrix, row, column) tile of finite Hermitian matrices.
 
-    Returns V'AV, V, and whether the former failed to become diagonal. The eigenvalues are not
-    sorted; a row and column of zeros stays where it is. If V is unused, it is not computed.
-    Nor are the rows and columns from `USED` on, which must be zero.
+    Returns the real part of V*AV, V, and whether the former failed to become diagonal. The
+    eigenvalues are not sorted; a row and column of zeros stays where it is. If V is unused, it is
+    not computed. Nor are the rows and columns from `USED` on, which must be zero.
     """
-    OUTER: gl.constexpr = square.type.layout
+    OUTER: gl.constexpr = square[0].type.layout
     LAYOUT: gl.constexpr = _layout(LANES, WARPS)
-    SIZE: gl.constexpr = square.shape[1]
-    SHAPE: gl.constexpr = (square.shape[0], SIZE // 2, 2, SIZE // 2, 2)
+    DTYPE: gl.constexpr = square[0].dtype
+    SIZE: gl.constexpr = square[0].shape[1]
+    SHAPE: gl.constexpr = (square[0].shape[0], SIZE // 2, 2, SIZE // 2, 2)
     exponent = exponent_of(_peak(square))
-    a = reshape_to(square * power_of_two(-exponent, square.dtype), SHAPE, LAYOUT)
-    on_diagonal = (_index(a, 1) == _index(a, 3)) & (_index(a, 2) == _index(a, 4))
-    v = gl.zeros_like(a) + on_diagonal.to(a.dtype)
-    negligible = _peak(a) * (epsilon(a.dtype) / 8)
-    failed = (_peak(gl.where(on_diagonal, 0.0, a)) > negligible).to(gl.int32)
+    a = [reshape_to(part, SHAPE, LAYOUT) for part in scaled(square, power_of_two(-exponent, DTYPE))]
+    seat = 2 * _index(a[0], _COLUMNS) + _index(a[0], _COLUMNS + 1)
+    off_diagonal = 2 * _index(a[0], _ROWS) + _index(a[0], _ROWS + 1) != seat
+    v = choose(off_diagonal, [gl.zeros_like(part) for part in a], (1.0, 0.0))
+    negligible = _peak(a) * (epsilon(DTYPE) / 8)
+    failed = (_peak(only(off_diagonal, a)) > negligible).to(gl.int32)
     SHARED: gl.constexpr = WARPS[_ROWS] > 1
-    sources = _next_round_sources(a, LANES) if SHARED else None
-    blocks = _diagonal_blocks(a, SHARED)
-    lost = gl.zeros_like(gl.sum(blocks, _ROWS + 1, keep_dims=True))
+    sources = _next_round_sources(a[0], LANES) if SHARED else None
+    blocks = [_diagonal_blocks(part, SHARED) for part in a]
+    lost = gl.zeros_like(gl.sum(blocks[0], _ROWS + 1, keep_dims=True))
     sweeps = 0
     # Further sweeps leave a finished matrix's results as they are, so its neighbours do not matter.
     while (gl.max(gl.reshape(failed, [SHAPE[0]]), 0) > 0) & (sweeps < _MOST_SWEEPS):
-        seat = 2 * _index(a, _COLUMNS) + _index(a, _COLUMNS + 1)
         used = (seat < USED).to(gl.int32) if USED < SIZE else None
         for _ in range(SIZE - 1):
             if not SHARED:
-                blocks = _diagonal_blocks(a, False)
+                blocks = [_diagonal_blocks(part, False) for part in a]
             a, v, lost = _rotate_pairs(a, v, lost, blocks, negligible, used)
             if USED < SIZE:
                 used = _reseat(used, False)
-            v, lost = _reseat(v, False), _reseat(lost, False)
+            v, lost = [_reseat(part, False) for part in v], _reseat(lost, False)
             if SHARED:
-                a, blocks = _exchange(a, sources, LANES)
+                pairs = [_exchange(part, sources, LANES) for part in a]
+                a, blocks = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
             else:
-                a = _reseat(a, True)
-        failed = (_peak(gl.where(on_diagonal, 0.0, a)) > negligible).to(gl.int32)
+                a = [_reseat(part, True) for part in a]
+        failed = (_peak(only(off_diagonal, a)) > negligible).to(gl.int32)
         if USED < SIZE:
-            v = gl.where(_as_rows(seat) < USED, v, 0.0)
+            v = only(_as_rows(seat) < USED, v)
         sweeps += 1
-    a = reshape_to(a, square.shape, OUTER) * power_of_two(exponent, square.dtype)
-    return a, reshape_to(v, square.shape, OUTER), reshape_to(failed, exponent.shape, OUTER) > 0
+    values = reshape_to(a[0], square[0].shape, OUTER) * power_of_two(exponent, DTYPE)
+    vectors = [reshape_to(part, values.shape, OUTER) for part in v]
+    return values, vectors, reshape_to(failed, exponent.shape, OUTER) > 0

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import torch
+
 from registry import Hardware
 
 LARGEST = 32
@@ -34,14 +36,15 @@ class Tile(NamedTuple):
         }
 
 
-def choose_tile(hardware: Hardware, batch: int, n: int) -> Tile:
+def choose_tile(hardware: Hardware, batch: int, n: int, dtype: torch.dtype) -> Tile:
     size = max(1 << (n - 1).bit_length(), 2)
     if size <= 4:
         return Tile(size, 1, matrix_warps=4 if size == 2 else 1, padding=int(n == 3))
     pairs = size // 2
     # A small batch waits on one matrix's rounds, so a matrix gets up to a warp for each scheduler.
     warps = min(pairs * pairs // 32, 4)
-    if warps and batch * warps <= 16 * hardware.multiprocessors:
+    # The registers of one warp are too few for complex128.
+    if warps and (batch * warps <= 16 * hardware.multiprocessors or dtype == torch.complex128):
         return Tile(size, pairs, 32 // pairs, warps)
     if size == 32:
         return Tile(size, pairs, 2)

@@ -9,11 +9,11 @@ import torch
 import triton
 import triton.language as tl
 
-from eigh_twostage.parts import load_parts
 from registry.floats import exponent_of, power_of_two
 from registry.launch import Matrices, Plan
 from registry.launch.device import follow_previous, load, store
 from registry.ops.eigh import NOT_FINITE
+from registry.parts import load_parts
 
 _NOT_FINITE = tl.constexpr(NOT_FINITE)
 _STRIP = 32
@@ -25,26 +25,27 @@ SCALING_ROWS = 3
 def normalise(
     plan: Plan,
     source: Matrices,
-    a: Matrices,
+    a: tuple[Matrices, ...],
     scaling: Matrices,
     info: Matrices,
     lower: bool,
     upper: int,
 ) -> None:
-    """Fills `a`, which may be larger, from the `lower` triangle of `source` or the other one.
+    """Fills the parts `a`, which may be larger, from the `lower` or other triangle of `source`.
 
     Of the superdiagonals, the first `upper` are filled. `scaling` gets (scale, shift, unit) in
     float64, for `restore`.
     """
     parts = (source if lower else source.transposed()).parts()
-    strips, tile = triton.cdiv(source.columns, _STRIP), 64 if a.rows > 32 else 32
+    size = a[0].rows
+    strips, tile = triton.cdiv(source.columns, _STRIP), 64 if size > 32 else 32
     with plan.scope():
         sums = plan.allocate(torch.float64, source.batch, 3, strips)
-        small = {"num_warps": 1} if a.rows <= 64 else {}
+        small = {"num_warps": 1} if size <= 64 else {}
         rows = 32 if small else 128
         plan.launch(_measure, source.batch * strips, parts, sums, _STRIP, rows, **small)
-        tiles = triton.cdiv(a.rows, tile) ** 2
-        arguments = parts, sums, a.parts(), scaling, info, int(lower), upper, tile
+        tiles = triton.cdiv(size, tile) ** 2
+        arguments = parts, sums, a, scaling, info, int(lower), upper, tile
         plan.launch(_write, source.batch * tiles, *arguments, num_warps=tile**2 // 1024)
 
 

@@ -14,6 +14,7 @@ from eigh_twostage.bulge_chase import chase
 from eigh_twostage.direct import tridiagonalise, undo_tridiagonalisation
 from eigh_twostage.divide_conquer import divide_and_conquer
 from eigh_twostage.normalise import SCALING_ROWS, normalise
+from eigh_twostage.streamed import Reflectors, planes, reduce_streamed, undo_streamed
 from eigh_twostage.tuning import BAND, LARGEST_DIRECT, Tuning
 from qr_householder.reflector_blocks import allocate_blocks
 from registry import Hardware
@@ -39,7 +40,9 @@ def batched_eigh(
     """`finished` hears of each stage as it is planned, so that a benchmark can time them apart."""
     n = shape[-1]
     chosen = tuning or Tuning.of(hardware, dtype, request.precision, n)
-    route = _in_one_stage if chosen.direct and n <= LARGEST_DIRECT[dtype] else _in_two_stages
+    route = _streamed if dtype.is_complex else _in_two_stages
+    if chosen.direct and n <= LARGEST_DIRECT[dtype]:
+        route = _in_one_stage
 
     def steps(plan: Plan, A: Matrices, values: Matrices, vectors: Matrices, info: Matrices) -> None:
         scaling = plan.allocate(torch.float64, A.batch, SCALING_ROWS, 1)
@@ -53,7 +56,7 @@ def batched_eigh(
 
 
 class _Work(NamedTuple):
-    """What both routes share."""
+    """What the routes share."""
 
     plan: Plan
     tuning: Tuning
@@ -66,8 +69,11 @@ class _Work(NamedTuple):
 
     def normalised(self, size: int, superdiagonals: int) -> Matrices:
         a = self.plan.allocate(self.A.data.dtype, self.A.batch, size, size)
-        normalise(self.plan, self.A, a, self.scaling, self.info, self.request.lower, superdiagonals)
+        self.normalise_into(a.parts(), superdiagonals)
         return a
+
+    def normalise_into(self, a: tuple[Matrices, ...], superdiagonals: int) -> None:
+        normalise(self.plan, self.A, a, self.scaling, self.info, self.request.lower, superdiagonals)
 
     def solve_tridiagonal(self, vectors: Matrices | None) -> None:
         problem = self.plan, self.tridiagonal, self.scaling, self.info, self.values
@@ -91,6 +97,25 @@ def _in_one_stage(work: _Work, vectors: Matrices | None) -> Iterator[str]:
     yield "tridiagonal eigenproblem"
     if vectors and real:
         undo_tridiagonalisation(plan, a, tau, real, vectors)
+        yield "back through the reflectors"
+
+
+def _streamed(work: _Work, vectors: Matrices | None) -> Iterator[str]:
+    plan, tuning, batch, n = work.plan, work.tuning, work.A.batch, work.A.rows
+    tile = tuning.streamed_tile(n)
+    padded = tile * triton.cdiv(n, tile)
+    reflectors = Reflectors.allocate(plan, batch, n, bool(vectors), tuning)
+    with plan.scope():
+        a = planes(plan, batch, padded, padded, tuning)
+        work.normalise_into(a, 0)
+        yield "normalise"
+        reduce_streamed(plan, a, work.tridiagonal, reflectors, tuning)
+        yield "dense to tridiagonal"
+    real = plan.allocate(tuning.dtype, batch, n, vectors.columns) if vectors else None
+    work.solve_tridiagonal(real)
+    yield "tridiagonal eigenproblem"
+    if vectors and real:
+        undo_streamed(plan, reflectors, real, vectors, tuning)
         yield "back through the reflectors"
 
 

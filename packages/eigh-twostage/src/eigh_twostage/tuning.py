@@ -17,7 +17,7 @@ LARGEST_DIRECT = {
     torch.complex64: 192,
     torch.complex128: 128,
 }
-"""For one stage. Complex matrices have no other route, so the largest spill into the cache."""
+"""For one stage in registers. The largest complex matrices spill into the cache."""
 
 _SMALLEST_FAST = 512
 """Below this, one product instead of three would break the limits of `precision="fast"`."""
@@ -33,7 +33,7 @@ class Tuning:
     fast: bool = False
     """The band reduction takes one product of three, and the chase's tiles three of four."""
     direct: bool = True
-    """A matrix that fits the registers is made tridiagonal in one stage. A complex one must be."""
+    """A matrix that fits the registers is made tridiagonal there."""
     lockstep_warps: int = 8
     """The most warps that chase a band in one program. Each fills its registers with 64 columns."""
     leaf: int = 16
@@ -43,6 +43,8 @@ class Tuning:
     tallest_tile: int = 1024
     longest_chunk: int = 2048
     """Both as in `qr_householder.tuning.Tuning`."""
+    longest_unsummed: int = 2048
+    """With more rows, the streamed route spreads the sum of its shares over the GPU."""
     workspace_cap: int = 2**33
 
     @classmethod
@@ -65,6 +67,10 @@ class Tuning:
         words = dtype.itemsize // 4
         tiles = (32, words, 8), (64, 2 * words, 8), (128, min(4 * words, 8), 16), (192, 8, 32)
         return next(tile for tile in tiles if n <= tile[0])
+
+    def streamed_tile(self, n: int) -> int:
+        """Small tiles waste less at the edges, but leave more shares to add."""
+        return 32 if n <= 512 else 64
 
     def band(self, writes: bool) -> Stream:
         """How the first stage walks down a strip. Writing takes more shared memory for each row."""

@@ -9,7 +9,13 @@ from registry.testing.accuracy import (
     assert_factors_accurate,
     assert_qr_accurate,
 )
-from registry.testing.catalogue import KINDS, SCALES, matrices, symmetric_matrices
+from registry.testing.catalogue import (
+    KINDS,
+    SCALES,
+    hermitian_matrices,
+    matrices,
+    symmetric_matrices,
+)
 from registry.testing.interpreter import interpret
 from registry.testing.operators import opcheck
 from registry.testing.ratios import eigh_ratios, factor_ratios, qr_ratios
@@ -24,6 +30,7 @@ __all__ = [
     "assert_qr_accurate",
     "eigh_ratios",
     "factor_ratios",
+    "hermitian_matrices",
     "interpret",
     "matrices",
     "median_ms",

@@ -214,3 +214,14 @@ def symmetrised(A: Tensor) -> Tensor:
 def symmetric_matrices(kinds: str | Sequence[str], n: int, **options: Any) -> Tensor:
     """As `matrices`, made symmetric."""
     return symmetrised(matrices(kinds, n, n, **options))
+
+
+def hermitian_matrices(
+    kinds: str | Sequence[str], n: int, *, dtype: torch.dtype = torch.complex64, **options: Any
+) -> Tensor:
+    """The `symmetric_matrices` under scattered phases, then as many with no real form."""
+    real = symmetric_matrices(kinds, n, dtype=dtype.to_real(), **options)
+    angles = torch.arange(n, dtype=real.dtype, device=real.device) ** 2
+    phases = torch.polar(real.new_ones(n), angles)
+    general = matrices(kinds, n, n, dtype=dtype, **options) * (0.6 + 0.8j)
+    return symmetrised(torch.cat([phases[:, None] * real * phases.conj(), general]))

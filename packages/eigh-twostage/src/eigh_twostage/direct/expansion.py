@@ -3,10 +3,10 @@
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-from eigh_twostage.parts import choose, conjugate, load_parts, minus_product, store_parts, times
 from qr_householder.tile_apply import apply_in_tiles, cut_into_items, locate_items
 from registry.launch import Matrices, Plan
 from registry.launch.device import follow_previous, load
+from registry.parts import choose, conjugate, load_parts, minus_product, store_parts, times
 
 
 def undo_tridiagonalisation(

@@ -13,7 +13,12 @@ import triton.language as tl
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-from eigh_twostage.parts import (
+from eigh_twostage.tuning import Tuning
+from qr_householder.reflector import in_lapack_format, reflect
+from registry.floats import quotient
+from registry.launch import Matrices, Plan
+from registry.launch.device import follow_previous, store
+from registry.parts import (
     choose,
     conjugate,
     load_parts,
@@ -22,11 +27,6 @@ from eigh_twostage.parts import (
     store_parts,
     times,
 )
-from eigh_twostage.tuning import Tuning
-from qr_householder.reflector import in_lapack_format, reflect
-from registry.floats import quotient
-from registry.launch import Matrices, Plan
-from registry.launch.device import follow_previous, store
 from registry.registers import entry, indices, pick, reshape_to
 
 _ROW_LANES = gl.constexpr(8)

@@ -23,7 +23,7 @@ def solve_leaves(
 ) -> None:
     """The leaves have `vectors.rows` rows; the last may have fewer."""
     leaves = tridiagonal.batch * triton.cdiv(tridiagonal.rows, vectors.rows)
-    tile = choose_tile(tuning.hardware, leaves, vectors.rows)
+    tile = choose_tile(tuning.hardware, leaves, vectors.rows, values.data.dtype)
     programs = triton.cdiv(leaves, tile.matrices)
     plan.launch(_solve_leaves, programs, tridiagonal, values, vectors, info, **tile.parameters)
 
@@ -55,7 +55,7 @@ def _solve_leaves(
     torn = gl.abs(gl.where(is_first, before, 0.0)) + gl.abs(gl.where(is_last, after, 0.0))
     a = gl.where(row == column, load(tridiagonal, matrix, index, 0, exists) - torn, 0.0)
     a = gl.where(row == column - 1, before, gl.where((row == column + 1) & ~is_last, after, a))
-    a, v, failed = diagonalise(a, LANES, WARPS, USED)
+    a, v, failed = diagonalise((a,), LANES, WARPS, USED)
     store(values, matrix, index, 0, pick(a, row == column, 1), exists)
-    store_operand(vectors, matrix, row, index, v, exists)
+    store_operand(vectors, matrix, row, index, v[0], exists)
     store(info, matrix, 0, 0, failed.to(gl.int32), failed)

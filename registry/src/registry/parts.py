@@ -45,6 +45,11 @@ def only(condition: tl.tensor, x: tl.tuple) -> tl.tuple:
 
 
 @triton.jit
+def scaled(x: tl.tuple, real: tl.tensor) -> tl.tuple:
+    return [part * real for part in x]
+
+
+@triton.jit
 def times(x: tl.tuple, y: tl.tuple) -> tl.tuple:
     if len(x) == 1:
         return (x[0] * y[0],)
