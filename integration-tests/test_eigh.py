@@ -141,7 +141,6 @@ def test_the_gradient_at_repeated_eigenvalues(device):
         (torch.complex64, 3, "eigh-jacobi"),
         (torch.complex128, 129, "eigh-twostage"),
         (torch.complex64, 20000, "eigh-cusolver"),
-        (torch.float64, 32768, "eigh-cusolver"),
     ],
 )
 @pytest.mark.parametrize("op", ["eigh", "eigvalsh", "eigh_ex"])

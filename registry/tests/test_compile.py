@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -106,6 +107,15 @@ def test_a_failure_raises_from_compiled_code(opaque):
 def test_a_bad_argument_names_its_cause_while_compiling(opaque):
     with pytest.raises(RuntimeError, match="must be batches of square matrices"):
         compiled(registry.get("eigh"))(torch.ones(2, 3))
+
+
+@pytest.mark.parametrize(("op", "dynamic"), [("tril", False), ("tril_", True), ("tril", True)])
+def test_torch_is_traced_where_it_is_known_to_be_selected(op, dynamic):
+    graphs = []
+    backend = aot_autograd(fw_compiler=lambda graph, _: graphs.append(graph.code) or graph)
+    x = torch.ones(3, 4)
+    assert torch.equal(compiled(registry.get(op), backend=backend, dynamic=dynamic)(x), x.tril())
+    assert ("registry.call" in graphs[0]) == (dynamic and op == "tril")
 
 
 def test_an_in_place_op_changes_the_callers_tensor(opaque):

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import registry
-from eigh_cusolver import library, solver
+from eigh_cusolver import guards, library, solver
 from registry.ops.eigh import Request
 from registry.testing import (
     KINDS,
@@ -54,6 +54,15 @@ def test_a_batch_is_cut_below_cusolvers_limit(slices, monkeypatch):
     solver.solve(torch.ones(40000, 2, 2), Request(True, 0, 2, False))
     assert sum(slices) == 40000
     assert max(slices) < 32000
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
+def test_a_matrix_of_equal_entries_is_reflected_and_back(slices, dtype):
+    phases = torch.arange(40).double().mul(1j).exp() if dtype.is_complex else torch.ones(40)
+    A = symmetrised(phases.outer(phases.conj()).to(dtype))
+    assert guards.reflect_flat(A.triu()[None]).any()
+    assert not guards.reflect_flat(torch.eye(40, dtype=dtype)[None]).any()
+    assert_eigh_accurate(A, *solver.solve(A, Request(True, 0, 40, True))[:2])
 
 
 def test_it_refuses_the_cpu():

@@ -9,9 +9,10 @@ pytestmark = pytest.mark.gpu
 
 HEADLINE = ["20x32", "1000000x3", "30000x8", "10000x16", "10000x32", "f64 10000x32"]
 BETWEEN = ["1x2", "1x32", "f64 1x32", "100000x5", "500x9", "3000x17", "300x27"]
+COMPLEX = ["c64 100000x4", "c64 10000x16", "c128 1x16"]
 
 
-@pytest.mark.parametrize("row", HEADLINE + BETWEEN)
+@pytest.mark.parametrize("row", HEADLINE + BETWEEN + COMPLEX)
 def test_eigh(gpu_benchmark, device, row):
     compare(gpu_benchmark, "eigh-jacobi", "eigh", hermitian(row, device))
 

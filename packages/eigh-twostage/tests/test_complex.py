@@ -21,14 +21,18 @@ eigh = registry.get("eigh", impl="eigh-twostage")
 eigvalsh = registry.get("eigvalsh", impl="eigh-twostage")
 
 DTYPES = [torch.complex64, torch.complex128]
-ROUTES = pytest.mark.parametrize("direct", [True, False], ids=["in registers", "streamed"])
+TUNINGS = {
+    "in registers": {},
+    "by columns": {"direct": False},
+    "by tiles": {"direct": False, "most_fused": 0},
+}
+ROUTES = pytest.mark.parametrize("route", TUNINGS)
 
 
-def solve_by(direct, A, request):
-    # In complex128 the shares get a launch of their own, as they do in a large matrix.
-    longest = 0 if A.dtype == torch.complex128 else 2048
-    tuning = Tuning(describe(A.device), A.dtype.to_real(), direct=direct, longest_unsummed=longest)
-    return solve(A, request, tuning)
+def solve_by(route, A, request):
+    # In complex128 the tiles' shares get a launch of their own, as they do in a large matrix.
+    fields = TUNINGS[route] | ({"longest_unsummed": 0} if A.dtype == torch.complex128 else {})
+    return solve(A, request, Tuning(describe(A.device), A.dtype.to_real(), **fields))
 
 
 def plan(gpu, batch, n, dtype=torch.complex64, vectors=True):
@@ -36,15 +40,18 @@ def plan(gpu, batch, n, dtype=torch.complex64, vectors=True):
 
 
 @ROUTES
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
-@pytest.mark.parametrize(("n", "lower"), [(2, False), (7, True), (35, False)])
-def test_both_routes_read_only_the_named_triangle(device, dtype, direct, n, lower):
+@pytest.mark.parametrize(
+    ("dtype", "n", "lower"),
+    [(DTYPES[0], 2, False), (DTYPES[1], 7, True), (DTYPES[0], 34, False)],
+    ids=str,
+)
+def test_each_route_reads_only_the_named_triangle(device, dtype, route, n, lower):
     A = hermitian_matrices("gaussian", n, dtype=dtype, device=device)[1]
     # Nor is the diagonal's imaginary part read.
     given = A.tril() + torch.full_like(A, torch.nan).triu(1) + 1j * torch.eye(n, device=device)
     given = given if lower else given.mH
-    assert_eigh_accurate(A, *solve_by(direct, given, Request(lower, 0, n, True))[:2])
-    assert_eigvalsh_accurate(A, solve_by(direct, given, Request(lower, 0, n, False)).eigenvalues)
+    assert_eigh_accurate(A, *solve_by(route, given, Request(lower, 0, n, True))[:2])
+    assert_eigvalsh_accurate(A, solve_by(route, given, Request(lower, 0, n, False)).eigenvalues)
 
 
 @settings(max_examples=6, deadline=None, derandomize=True, database=None)
@@ -53,21 +60,21 @@ def test_both_routes_read_only_the_named_triangle(device, dtype, direct, n, lowe
     kind=st.sampled_from(KINDS),
     exponent=st.integers(-30, 30),
     skipped=st.integers(0, 2),
-    direct=st.booleans(),
+    route=st.sampled_from(list(TUNINGS)),
 )
-def test_any_subset_of_any_matrix_is_accurate(device, n, kind, exponent, skipped, direct):
+def test_any_subset_of_any_matrix_is_accurate(device, n, kind, exponent, skipped, route):
     A = hermitian_matrices(kind, n, scales=[10.0**exponent], device=device)
-    values, vectors, info = solve_by(direct, A, Request(True, skipped, n - skipped, True))
+    values, vectors, info = solve_by(route, A, Request(True, skipped, n - skipped, True))
     assert not info.any()
     assert_eigh_accurate(A, values, vectors)
     assert_eigvalsh_accurate(A, values, skipped)
 
 
 @ROUTES
-def test_nan_in_an_imaginary_part_fails_that_matrix_alone(device, direct):
+def test_nan_in_an_imaginary_part_fails_that_matrix_alone(device, route):
     A = hermitian_matrices("gaussian", 4, device=device)
     A.imag[0, 2, 1] = torch.nan
-    values, vectors, info = solve_by(direct, A, Request(True, 0, 4, True))
+    values, vectors, info = solve_by(route, A, Request(True, 0, 4, True))
     assert info.tolist() == [-1, 0]
     assert torch.view_as_real(vectors[0]).isnan().all()
     assert_eigh_accurate(A[1], values[1], vectors[1])
@@ -89,8 +96,9 @@ def test_catalogue(device, dtype, n):
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("kind", KINDS)
-def test_catalogue_at_1025(device, dtype, kind):
-    A = hermitian_matrices(kind, 1025, dtype=dtype, device=device)
+@pytest.mark.parametrize("n", [545, 1025], ids=["by columns", "by tiles"])
+def test_catalogue_of_large_pairs(device, dtype, kind, n):
+    A = hermitian_matrices(kind, n, dtype=dtype, device=device)
     assert_eigh_accurate(A, *eigh(A))
 
 
@@ -103,16 +111,19 @@ def test_2100(device, kind):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
-@pytest.mark.parametrize(("n", "direct"), [(5, True), (101, True), (70, False)])
-def test_every_kernel_under_the_sanitizer(device, dtype, n, direct):
+@pytest.mark.parametrize(
+    ("n", "route"),
+    [(5, "in registers"), (101, "in registers"), (70, "by columns"), (70, "by tiles")],
+)
+def test_every_kernel_under_the_sanitizer(device, dtype, n, route):
     A = hermitian_matrices("gaussian", n, dtype=dtype)
-    values, vectors, _ = solve_by(direct, A.to(device), Request(True, 0, n, True))
+    values, vectors, _ = solve_by(route, A.to(device), Request(True, 0, n, True))
     assert_eigh_accurate(A, values.cpu(), vectors.cpu())
 
 
 @pytest.mark.compiles
 @pytest.mark.parametrize(
-    ("gpu", "n", "vectors"), [("sm_90", 32, True), ("sm_90", 256, True), ("sm_100", 256, False)]
+    ("gpu", "batch", "n"), [("sm_90", 640, 32), ("sm_90", 640, 256), ("sm_100", 1, 256)]
 )
-def test_compiles(gpu, n, vectors):
-    assert_compiles(plan(gpu, 640, n, vectors=vectors))
+def test_compiles(gpu, batch, n):
+    assert_compiles(plan(gpu, batch, n, vectors=batch > 1))

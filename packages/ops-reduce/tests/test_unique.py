@@ -6,6 +6,7 @@ import torch
 
 import registry
 from ops_reduce import runs
+from ops_reduce.screening import screen
 from registry import Problem
 from registry.plugins import installed
 from registry.selection import select
@@ -83,6 +84,16 @@ def test_each_nan_is_its_own_value_and_zeros_are_one(device):
     assert counts.tolist() == [1, 2, 1, 1]
     assert_same(values[inverse], x)
     assert unique(x.new_tensor([0.0, -0.0, 0.0]), return_counts=True)[1].tolist() == [3]
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64], ids=str)
+def test_the_screen_finds_a_last_nan_and_then_forgets_it(device, dtype):
+    for last, expected in (math.nan, 1), (math.inf, 0):
+        x = torch.ones(2049, dtype=dtype, device=device)
+        x[-1] = last
+        holds_nan = screen(x)
+        x.sum().item()
+        assert holds_nan() == expected
 
 
 def test_empty_input(device):

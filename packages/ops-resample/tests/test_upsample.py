@@ -126,6 +126,32 @@ def test_a_single_column(device, mode, shape, channels_last):
     torch.testing.assert_close(*(torch.autograd.grad(y, x, grad) for y in (result, expected)))
 
 
+def assert_is_the_transpose(x, **options):
+    """<up(x), g> = <x, down(g)>, which fails if a reader is lost or counted twice."""
+    result = interpolate(x.requires_grad_(), **options)
+    grad = random_tensor(result.shape, x.dtype, x.device, 1)
+    (back,) = torch.autograd.grad(result, x, grad)
+    torch.testing.assert_close((x * back).sum(), (result * grad).sum(), rtol=0, atol=1e-7)
+
+
+@pytest.mark.parametrize("seed", cases(12))
+def test_a_long_axis_beside_a_narrow_one(device, seed):
+    rng = random.Random(seed)
+    shape, size = [rng.randint(30, 300), rng.randint(1, 5)], [rng.randint(1, 99), rng.randint(1, 4)]
+    step, mode = rng.choice([1, -1]), rng.choice(MODES)
+    x = random_tensor([1, 2, *shape[::step]], torch.float64, device)
+    corners = rng.random() < 0.5 if mode == "bilinear" else None
+    assert_is_the_transpose(x, size=size[::step], mode=mode, align_corners=corners)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(("inputs", "outputs"), [(5_000_011, 40_000_003), (40_000_003, 7_000_001)])
+def test_an_axis_too_long_for_float32_to_count(device, mode, inputs, outputs):
+    x = random_tensor([1, 1, 1, inputs], torch.float64, device)
+    assert_is_the_transpose(x, size=(1, outputs), mode=mode)
+
+
 @pytest.mark.parametrize(("linear", "shape"), [(True, (1, 2, 3, 2)), (False, (1, 1, 2, 3, 2))])
 def test_windows_wider_than_the_taps_in_registers(device, linear, shape):
     resize = Resize(shape, (*shape[:2], *(7, 5, 11)[5 - len(shape) :]), None)

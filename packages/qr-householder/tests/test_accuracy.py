@@ -37,6 +37,26 @@ def test_two_level_blocking(tuned, device, m, n, block):
     assert_qr_accurate(A, *tuned(widest_tile=32, block=block, tallest_tile=128)(A))
 
 
+@pytest.mark.parametrize(("m", "n"), [(45, 34), (37, 50)])
+def test_a_copy_with_added_rows_gives_the_same_results(tuned, device, m, n):
+    A = matrices(["gaussian", "ones"], m, n, device=device)
+    packed, tau = torch.geqrf(A[:1])
+    rank = min(m, n)
+    for op, *arguments in (
+        ("geqrf", A[:1]),
+        ("qr", A[:1], "complete"),
+        ("qr", A[:1], "r"),
+        ("householder_product", packed[..., :rank], tau),
+        ("ormqr", packed, tau, A[:1].mT, False),
+    ):
+        added, bare = (
+            tuned(op, widest_tile=32, tallest_applied=16, fewest_to_align=fewest)(*arguments)
+            for fewest in (1, 100)
+        )
+        torch.testing.assert_close(added, bare)
+    assert_qr_accurate(A, *tuned(widest_tile=32, fewest_to_align=1)(A))
+
+
 @pytest.mark.parametrize("op", ["geqrf", "qr"])
 def test_looking_ahead_changes_no_bit(tuned, device, op):
     A = matrices("gaussian", 130, 170, device=device)

@@ -6,6 +6,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from marshal import dumps
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from torch import Tensor
 from registry.compiling.skipping import never_compiled
 from registry.plugins import FALLBACK, installed, suggest
 from registry.records import AtenOperator, LeftToTorch
-from registry.routing import bypass, router
+from registry.routing import CACHED_ROUTES, PLAIN_FORMAT, Route, bypass, router
 
 _REFUSALS = (TypeError, ValueError, IndexError, RuntimeError)
 """What an op's argument checks raise."""
@@ -91,13 +92,35 @@ def _replace_kernels(library: torch.library.Library) -> list[Any]:
 
 
 def _overloads(operator: AtenOperator) -> Iterator[tuple[str, Callable[..., Any]]]:
-    compute = functools.partial(operator.kernel, _run)
+    compute: Callable[..., Any] = functools.partial(operator.kernel, _run)
+    if operator.only_translates:
+        compute = _remembering(operator)
     yield operator.name, compute
     if operator.out:
         packet = operator.name.partition(".")[0]
         schema = getattr(getattr(torch.ops.aten, packet), operator.out)._schema
         outs = [argument.name for argument in schema.arguments if argument.is_out]
         yield f"{packet}.{operator.out}", functools.partial(_compute_into, compute, outs)
+
+
+def _remembering(operator: AtenOperator) -> Callable[..., Any]:
+    """A repeated call goes straight to its route, which shows in the time of a small one."""
+    known: dict[Any, Route] = {}
+    finish = operator.finish
+
+    def compute(x: Tensor, *args: Any, **kwargs: Any) -> Any:
+        others = dumps((args, kwargs), PLAIN_FORMAT)
+        key = x.shape, x.stride(), x.dtype, x.get_device(), others, _overrides.preferred
+        if (route := known.get(key)) is None:
+            if len(known) >= CACHED_ROUTES:
+                known.clear()
+            route = known[key] = operator.kernel(_route, x, *args, **kwargs)[1]
+        if route.name == FALLBACK:
+            raise LeftToTorch
+        result = route.function(x, *route.values or ())
+        return finish(result) if finish else result
+
+    return compute
 
 
 @never_compiled
@@ -116,12 +139,16 @@ def _kernel(
     return original.call_boxed(keys, *args, **kwargs)
 
 
-def _run(op: str, *args: Any, **kwargs: Any) -> Any:
+def _route(op: str, *args: Any, **kwargs: Any) -> tuple[Tensor, Route]:
     try:
-        x, route = router(op, None, _overrides.preferred).route(args, kwargs)
+        return router(op, None, _overrides.preferred).route(args, kwargs)
     except _REFUSALS:
         _leave_bad_arguments_to_torch(op, args, kwargs)
         raise
+
+
+def _run(op: str, *args: Any, **kwargs: Any) -> Any:
+    x, route = _route(op, *args, **kwargs)
     if route.name == FALLBACK:
         raise LeftToTorch
     return route.run(x, args, kwargs)

@@ -108,6 +108,11 @@ class AtenOperator(NamedTuple):
     kernel: Callable[..., Any]
     """`kernel(run, *args, **kwargs)` has aten's arguments and results, and computes by
     `run(op, *args, **kwargs)`. It may raise `LeftToTorch`, as `run` does."""
+    only_translates: bool = False
+    """`kernel` passes on its tensor and plain data to an op that `takes_options`, and returns the
+    result untouched. It then runs only once for each layout and set of arguments."""
+    finish: Callable[[Any], Any] | None = None
+    """Is then applied to each result."""
 
 
 class LeftToTorch(Exception):
@@ -146,6 +151,8 @@ class Op:
     empty_results: Callable[..., Any] | None = None
     """The shape rule, for `torch.compile`: as `fallback`, but its results are uninitialised.
     Without one, `fallback` itself runs on fake tensors."""
+    traces_fallback: bool = False
+    """Where it selects torch for fixed sizes, `torch.compile` traces and may fuse `fallback`."""
     waits: bool = False
     """The op waits for the GPU, so `torch.compile` keeps it out of CUDA graphs."""
     sizes_depend_on_values: bool = False

@@ -15,7 +15,7 @@ from registry.plugins import FALLBACK, installed
 from registry.records import Implementation, Options, Problem
 from registry.selection import cannot_run, find, select
 
-_CACHED_ROUTES = 4096
+CACHED_ROUTES = 4096
 # Later versions of the format depend on reference counts, so equal arguments could differ.
 PLAIN_FORMAT = 2
 
@@ -66,7 +66,7 @@ class Router:
 
         Those are marshalled, which is quick, takes lists, and tells `True` from 1 and `(2, 2)` from
         `(2.0, 2.0)`. It refuses all but plain data."""
-        self.choose = functools.lru_cache(_CACHED_ROUTES)(self._choose)
+        self.choose = functools.lru_cache(CACHED_ROUTES)(self._choose)
 
     def route(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Tensor, Route]:
         """The deciding tensor and the route of a call that `run` could make."""
@@ -84,7 +84,7 @@ class Router:
         x, route = self.checked_route(args, kwargs)
         # NumPy's values are marshalled as bare bytes, which forgets their type.
         if key and x is args[0] and _is_plain((*args[1:], *kwargs.values())):
-            if len(self.known) >= _CACHED_ROUTES:
+            if len(self.known) >= CACHED_ROUTES:
                 self.known.clear()
             self.known[key] = route
         return x, route

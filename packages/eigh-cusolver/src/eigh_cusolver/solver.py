@@ -1,11 +1,10 @@
 """Fits a batch to cuSOLVER's limits: range, batch size and workspace."""
 
-import functools
-
 import torch
 from torch import Tensor
 
 from eigh_cusolver import library
+from eigh_cusolver.guards import dither, reflect_flat, scale_of
 from registry.ops.eigh import NOT_FINITE, EighEx, Request
 
 # cuSOLVER refuses batches from about 32768, and indexes a batch's entries with 32 bits.
@@ -14,11 +13,7 @@ _MOST_ENTRIES = 2**31 - 1
 WORKSPACE_CAP = 2**32
 # Past n = 256 its batched kernels take as long as this many single solves, however small the batch.
 _FEW = 6
-_LARGEST_KEPT = 512
-_EXPONENT_BITS = {
-    torch.float32: (torch.int32, 0xFF << 23),
-    torch.float64: (torch.int64, 0x7FF << 52),
-}
+_SHORTEST_BIASED = 33
 
 
 def _slice_length(a: Tensor, vectors: bool) -> int:
@@ -54,9 +49,10 @@ def solve(A: Tensor, request: Request) -> EighEx:
         # In single precision cuSOLVER has up to 9 times LAPACK's error.
         rows = rows.to(torch.promote_types(A.dtype, torch.float64))
     rows = rows.resolve_conj().contiguous()
-    scale = _scale(rows)
-    dither = (_kept_dither if n <= _LARGEST_KEPT else _dither)(n, scale.dtype, A.device)
-    rows.div_(scale).mul_(dither).nan_to_num_(0)
+    scale = scale_of(rows)
+    rows.div_(scale).mul_(dither(n, scale.dtype, A.device)).nan_to_num_(0)
+    is_biased = A.dtype.to_real() == torch.float64 and n >= _SHORTEST_BIASED
+    u = reflect_flat(rows) if is_biased else None
     values, _, info = solve_slices(rows.mT, request.vectors)
     info.masked_fill_(scale.view(-1) == torch.inf, NOT_FINITE)
     failed = info.bool().view(-1, 1, 1)
@@ -65,35 +61,9 @@ def solve(A: Tensor, request: Request) -> EighEx:
     wanted = slice(request.first, request.first + request.count)
     values = (values[:, wanted] * scale).masked_fill_(failed, torch.nan).to(A.dtype.to_real())
     chosen = order[:, wanted if request.vectors else slice(0)]
-    rows = rows.gather(1, chosen.expand(-1, -1, n)).masked_fill_(failed, torch.nan).to(A.dtype)
+    rows = rows.gather(1, chosen.expand(-1, -1, n))
+    if u is not None:
+        rows.baddbmm_(rows @ u, u.mT, alpha=-1)
+    rows = rows.masked_fill_(failed, torch.nan).to(A.dtype)
     vectors = rows.view(*batch, *rows.shape[1:]).mT
     return EighEx(values.view(*batch, request.count), vectors, info.view(batch))
-
-
-def _dither(n: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """Fixed factors that move the entries off the diagonal by up to one unit in the last place.
-
-    On a matrix of equal entries, each step of the reduction leaves equal, ever smaller rounding
-    errors. When their squares underflow, cuSOLVER's reflectors stop being orthogonal.
-    """
-    rng = torch.Generator(device).manual_seed(0)
-    steps = torch.randint(-1, 2, (n, n), generator=rng, device=device, dtype=dtype)
-    return steps.tril_(-1).mul_(torch.finfo(dtype).eps / 2).add_(1).mT
-
-
-@functools.lru_cache(16)
-def _kept_dither(n: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """By way of the host, so that it is complete before another stream can see it."""
-    return _dither(n, dtype, device).cpu().to(device)
-
-
-def _scale(a: Tensor) -> Tensor:
-    """A power of two near each matrix's largest entry, or Inf if one is not finite.
-
-    cuSOLVER squares entries without scaling.
-    """
-    if not a.numel():
-        return a.real.new_ones(len(a), 1, 1)
-    peak = torch.linalg.vector_norm(a, torch.inf, dim=(1, 2), keepdim=True)
-    bits, exponent = _EXPONENT_BITS[peak.dtype]
-    return (peak.view(bits) & exponent).view(peak.dtype).clamp_min_(torch.finfo(a.dtype).tiny)

@@ -43,6 +43,8 @@ class Tuning:
     tallest_tile: int = 1024
     longest_chunk: int = 2048
     """Both as in `qr_householder.tuning.Tuning`."""
+    most_fused: int = 1024
+    """The largest n for which the streamed route may take one launch for each column."""
     longest_unsummed: int = 2048
     """With more rows, the streamed route spreads the sum of its shares over the GPU."""
     workspace_cap: int = 2**33
@@ -71,6 +73,10 @@ class Tuning:
     def streamed_tile(self, n: int) -> int:
         """Small tiles waste less at the edges, but leave more shares to add."""
         return 32 if n <= 512 else 64
+
+    def fuses_columns(self, batch: int, n: int) -> bool:
+        """That moves twice the bytes, and repeats the reflector's work for every 8 columns."""
+        return n <= self.most_fused and batch * n <= 24 * max(self.hardware.multiprocessors, 8)
 
     def band(self, writes: bool) -> Stream:
         """How the first stage walks down a strip. Writing takes more shared memory for each row."""

@@ -1,22 +1,15 @@
 """`unique`: a counting table for integers in a small range, and otherwise a sort."""
 
-import math
-
 import torch
 from torch import Tensor
 
 from ops_reduce.counting import unique_by_counting
 from ops_reduce.plugin import FEWEST_TO_SORT
 from ops_reduce.runs import unique_by_sorting
+from ops_reduce.screening import screen
 
 # A table this large costs no more than a launch, however few the entries.
 _FREE_BINS = 2**16
-
-
-def _ends_in_nan(values: Tensor) -> bool:
-    """At either end. A few values are quicker to copy than to pick from."""
-    count = values.numel()
-    return any(map(math.isnan, (values if count <= 128 else values[:: count - 1]).tolist()))
 
 
 def _unique(x: Tensor, inverse: bool, counts: bool) -> tuple[Tensor, Tensor | None, Tensor | None]:
@@ -25,9 +18,11 @@ def _unique(x: Tensor, inverse: bool, counts: bool) -> tuple[Tensor, Tensor | No
         return x.new_empty(0), indices, indices.new_empty(0)
     if x.is_floating_point():
         if not inverse or x.numel() < FEWEST_TO_SORT:
-            # torch is faster, but miscounts NaN (pytorch/pytorch#76571), which sorts to an end.
+            # torch is faster, but miscounts NaN (pytorch/pytorch#76571). It waits for the stream.
+            x = x.contiguous()
+            holds_nan = screen(x)
             found = torch._unique2(x, True, inverse, counts)
-            if not _ends_in_nan(found[0]):
+            if not holds_nan():
                 return found
         return unique_by_sorting(x, inverse, counts)
     bounds = torch.stack(torch.aminmax(x))

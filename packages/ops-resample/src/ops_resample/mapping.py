@@ -31,8 +31,9 @@ class Mapping(NamedTuple):
     back: float
     identity: int
     """Each output is its own input, also where a float32 cannot hold its index."""
+    inverse: float
     top_bit: int
-    """The highest power of two in `outputs`."""
+    """1 / scale, and a power of two that is over twice the error of an output estimated by it."""
     stride: Any
     """Along this axis, in the tensor that the kernel reads."""
 
@@ -77,7 +78,8 @@ def mappings(
                 shift=0.5 * centres,
                 back=0.5 * (centres and linear),
                 identity=int(identity),
-                top_bit=2 ** (outputs.bit_length() - 1),
+                inverse=1.0 if identity else 1 / float(scale) if scale else 0.0,
+                top_bit=2 << (outputs >> 20 if scale else outputs).bit_length(),
                 # A known unit stride puts a neighbour's distance into the load instruction.
                 stride=tl.constexpr(1) if strides[axis] == 1 else strides[axis],
             )
@@ -103,8 +105,11 @@ def locate(
 def first_reader(
     pixel: tl.tensor, axis: Mapping, LINEAR: tl.constexpr, FLOAT: tl.constexpr
 ) -> tl.tensor:
-    """The first output that reads this input pixel or a later one, by bisection."""
-    found, bit = pixel * 0, axis.top_bit
+    """The first output that reads this input pixel or a later one, searched near an estimate."""
+    estimate = (pixel.to(tl.float32) + axis.back - LINEAR) * axis.inverse - axis.shift
+    found = tl.minimum(tl.minimum(tl.maximum(estimate, 0.0), 2.0**62).to(tl.int64), axis.outputs)
+    bit = axis.top_bit
+    found = tl.maximum(found.to(pixel.dtype) - bit // 2, 0)
     while bit > 0:
         probe = found + (bit - 1)
         own, weight = locate(probe, axis, LINEAR, FLOAT)

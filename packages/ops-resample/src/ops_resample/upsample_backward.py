@@ -43,6 +43,8 @@ class Tuning(NamedTuple):
     """Of a window, for one thread. Wider windows are spread over threads."""
     most_threads: int = 32
     most_layers: int = 2
+    narrowest: int = 8
+    """Threads walk across narrower rows, where they would otherwise crowd into few columns."""
 
 
 # Overlapping 16-bit taps leave few bytes in flight. Elsewhere prefetching can cost a third.
@@ -115,7 +117,8 @@ def _finish_rows(
     """Stores the rows before `until`. `upper` holds the sums for `row`, `lower` for the next."""
     while row < until:
         if row >= here.first:
-            down = (row * walk.row_items.value).to(gl.int64) * target.shape[2]
+            down = row if walk.transposed else row * walk.row_items.value
+            down = down.to(gl.int64) * target.shape[2]
             store_rounded(target + down, gl.sum(upper, 1, keep_dims=True), here.live)
         row, upper, lower = row + 1, lower, gl.zeros_like(lower)
     return row, upper, lower
@@ -207,16 +210,23 @@ def plan_backward(
     narrow = linear and dtype.itemsize == 2 and not tensors.channels_last
     tuning = tuning or (_FOR_NARROW_TAPS if narrow else Tuning())
     depth, height, width = mappings(resize, linear, variant, dtype, tensors.source.strides)
+    *outer, rows, columns = out.shape
+    transposed = not tensors.channels_last and columns < tuning.narrowest and rows > 4 * columns
     if resize.input[-1] == resize.output[-1] == 1:
         # Each thread would walk down a column of its own, so the axis of length 1 goes first.
-        depth, height, width = depth and width, depth or width, height
+        depth, height, width, transposed = depth and width, depth or width, height, False
         tensors = tensors._replace(target=out._replace(shape=(*out.shape[:2], 1, *out.shape[2:-1])))
+    elif transposed:
+        height, width = width, height
+        tensors = tensors._replace(target=out._replace(shape=(*outer, columns, rows)))
     window, lanes = _window(depth, width, linear, tuning), tensors.packed or 1
     loads = window.layers.value * window.columns.value * lanes
     per_thread = max(tuning.loads_per_thread // next_power_of_2(loads), 1)
     items = 32 * tuning.warps // window.threads.value * per_thread
     indexing = Indexing(grad, out)
-    programs, walk = plan_walk(plan, tensors, indexing, lanes, items, tuning.longest_strip)
+    programs, walk = plan_walk(
+        plan, tensors, indexing, lanes, items, tuning.longest_strip, transposed
+    )
     plan.launch(
         _gather,
         programs,

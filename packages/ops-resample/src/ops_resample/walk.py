@@ -37,6 +37,8 @@ class Walk(NamedTuple):
     """In the source."""
     own_row: Divisor | None
     """`rows`, if the vectors are numbered across those too. A thread then does not walk."""
+    transposed: Any
+    """A constant: rows and columns have swapped places, so the result is column-major."""
 
 
 class Operands(NamedTuple):
@@ -64,6 +66,7 @@ def plan_walk(
     lanes: int,
     items: int,
     longest_strip: int | None,
+    transposed: bool = False,
 ) -> tuple[int, Walk]:
     """The number of programs, each with `items` vectors of `lanes`, and their walk.
 
@@ -86,10 +89,8 @@ def plan_walk(
         columns *= target.shape[1]
     layers = target.shape[2] if len(target.shape) == 5 else 1
     row_items, strip_count, layer_count = map(indexing.divisor, (columns // lanes, strips, layers))
-    walk = Walk(
-        count, row_items, rows, strip_rows, strip_count, layer_count, planes, channels, own_row
-    )
-    return tiles * strips, walk
+    sizes = count, row_items, rows, strip_rows, strip_count, layer_count
+    return tiles * strips, Walk(*sizes, planes, channels, own_row, gl.constexpr(transposed))
 
 
 class Place(NamedTuple):
@@ -124,6 +125,7 @@ def place(
     if walk.channels is not None:
         column, channel = divide(column, walk.channels.size)
         source = source + channel * walk.channels.stride
-    target = slab * walk.rows * walk.row_items.value + position
+    target = slab * walk.rows * walk.row_items.value
+    target += position * walk.rows if walk.transposed else position
     last = gl.minimum(first + walk.strip_rows, walk.rows)
     return Place(first, last, layer, column, source, target, index < walk.items)

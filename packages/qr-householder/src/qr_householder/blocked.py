@@ -28,10 +28,14 @@ def factor(
 ) -> None:
     """Plans `geqrf` of `source` into the column-major `packed` and the column vectors `tau`.
 
-    If `kept` is given, from `allocate_blocks`, it receives all of Q.
+    `packed` may have more rows, which become zero. If `kept` is given, from `allocate_blocks`, it
+    receives all of Q.
     """
-    batch, m, n = source.batch, source.rows, source.columns
-    rank = corner = min(m, n)
+    batch, m, n = packed.batch, packed.rows, source.columns
+    rank = corner = tau.rows
+    if m > source.rows:
+        copy(plan, source, packed)
+        source = packed
     if not kept:
         if tile := tuning.whole_tile(batch, m, n):
             return factor_tile(plan, source, packed, tau, tile)

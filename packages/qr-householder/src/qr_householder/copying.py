@@ -1,9 +1,12 @@
 """Copies of whole matrices or of their triangles. torch's is several times slower to transpose."""
 
+import torch
 import triton
 import triton.language as tl
 
+from qr_householder.tuning import Tuning
 from registry.launch import Matrices, Plan
+from registry.launch.arguments import VECTOR_BYTES
 from registry.launch.device import follow_previous, load, store
 
 
@@ -15,6 +18,8 @@ def copy(
     Without `below`, entries under the diagonal become 0; this alone may be done in place. Without
     `above`, the diagonal and all over it become the identity's.
     """
+    if source == target and below and above:
+        return
     columns = 64 if target.columns > 16 else 8
     rows = 4096 // columns
     tiles = triton.cdiv(target.rows, rows) * triton.cdiv(target.columns, columns)
@@ -22,6 +27,22 @@ def copy(
     plan.launch(
         _copy_tile, target.batch * tiles, source, target, in_place, below, above, rows, columns
     )
+
+
+def aligned_rows(rows: int, dtype: torch.dtype, reflectors: int, tuning: Tuning) -> int:
+    """Columns that cannot be read in vectors take twice as long. Added rows of zeros stay zero."""
+    if reflectors < tuning.fewest_to_align or rows <= tuning.widest_tile:
+        return rows
+    vector = VECTOR_BYTES // dtype.itemsize
+    return triton.cdiv(rows, vector) * vector
+
+
+def with_aligned_columns(plan: Plan, target: Matrices, reflectors: int, tuning: Tuning) -> Matrices:
+    """Where to apply this many reflectors: in `target`, or in workspace to `copy` it from."""
+    rows = aligned_rows(target.rows, target.data.dtype, reflectors, tuning)
+    if rows == target.rows:
+        return target
+    return plan.allocate(target.data.dtype, target.batch, rows, target.columns)
 
 
 def fill_identity(plan: Plan, target: Matrices) -> None:

@@ -6,9 +6,17 @@ import math
 import torch
 
 from qr_householder.blocked import factor
+from qr_householder.copying import copy, with_aligned_columns
 from qr_householder.tuning import Tuning
 from registry import Hardware
 from registry.batched import Batched, Recipe
+from registry.launch import Matrices, Plan
+
+
+def _steps(tuning: Tuning, plan: Plan, a: Matrices, packed: Matrices, tau: Matrices) -> None:
+    work = with_aligned_columns(plan, packed, tau.rows, tuning)
+    factor(plan, a, work, tau, tuning)
+    copy(plan, work, packed)
 
 
 @Batched
@@ -23,7 +31,7 @@ def batched_geqrf(
     tuning = tuning or Tuning.of(hardware, dtype, precision, m)
     return Recipe(
         [((m, n), dtype), ((min(m, n),), dtype)],
-        functools.partial(factor, tuning=tuning),
+        functools.partial(_steps, tuning),
         tuning.workspace_limit(math.prod(shape) * dtype.itemsize),
     )
 

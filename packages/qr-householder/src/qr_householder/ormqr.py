@@ -6,10 +6,10 @@ import math
 import torch
 from torch import Tensor
 
-from qr_householder.copying import copy
+from qr_householder.copying import copy, with_aligned_columns
 from qr_householder.reflector_blocks import apply_blocks, form_q, unpack
 from qr_householder.tile_apply import apply_in_tiles
-from qr_householder.tuning import Tuning
+from qr_householder.tuning import PANEL, Tuning
 from registry import Hardware
 from registry.batched import Batched, Recipe
 from registry.launch import Matrices, Plan
@@ -34,13 +34,19 @@ def batched_ormqr(
         source, transposed = next(iter(sources), None), transpose == left
         if packed.rows <= plain.tallest_applied:
             apply_in_tiles(plan, packed, tau, source, target, transposed)
-        elif source:
-            copy(plan, source, target)
-            apply_blocks(plan, unpack(plan, packed, tau, plain), target, plain, transposed)
+            return
+        blocks = unpack(plan, packed, tau, plain)
+        # Here a pass over the matrix applies a block of reflectors, and not a panel.
+        work = with_aligned_columns(plan, target, tau.rows * PANEL // plain.widest_block, plain)
+        if source:
+            copy(plan, source, work)
+            apply_blocks(plan, blocks, work, plain, transposed)
         else:
-            form_q(plan, unpack(plan, packed, tau, plain), target, plain)
+            form_q(plan, blocks, work, plain)
+        copy(plan, work, target)
 
-    limit = plain.workspace_limit(2 * math.prod(shape) * dtype.itemsize)
+    entries = 2 * math.prod(shape) + shape[0] * math.prod(result)
+    limit = plain.workspace_limit(entries * dtype.itemsize)
     return Recipe([(result, dtype)], steps, limit)
 
 

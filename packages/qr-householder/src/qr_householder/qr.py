@@ -2,12 +2,11 @@
 
 import dataclasses
 import functools
-import math
 
 import torch
 
 from qr_householder.blocked import factor
-from qr_householder.copying import copy
+from qr_householder.copying import aligned_rows, copy, with_aligned_columns
 from qr_householder.reflector_blocks import allocate_blocks, form_q
 from qr_householder.tile_apply import apply_in_tiles
 from qr_householder.tile_qr import factor_tile
@@ -24,15 +23,17 @@ def _steps(tuning: Tuning, plan: Plan, a: Matrices, r: Matrices, q: Matrices | N
     tau = plan.allocate(dtype, batch, min(m, n), 1)
     if q and m > tuning.tallest_applied:
         blocks = allocate_blocks(plan, batch, m, tau.rows, tuning)
-        packed = r if r.rows == m else q
-        factor(plan, a, packed, tau, tuning, blocks)
-        copy(plan, packed, r, below=False)
+        work = with_aligned_columns(plan, r if n >= m else q, tau.rows, tuning)
+        factor(plan, a, work.block(0, 0, columns=n), tau, tuning, blocks)
+        copy(plan, work, r, below=False)
+        formed = q if work == r else work.block(0, 0, columns=q.columns)
         # One product instead of three would cost Q its orthogonality.
-        form_q(plan, blocks, q, dataclasses.replace(tuning, fast=False))
+        form_q(plan, blocks, formed, dataclasses.replace(tuning, fast=False))
         if dtype == torch.float32:
-            restore_unit_columns(plan, q)
+            restore_unit_columns(plan, formed)
+        copy(plan, formed, q)
         return
-    packed = plan.allocate(dtype, batch, m, n)
+    packed = plan.allocate(dtype, batch, aligned_rows(m, dtype, tau.rows, tuning), n)
     if tile := tuning.whole_tile(batch, m, n):
         factor_tile(plan, a, packed, tau, tile, r=r)
     else:
@@ -51,13 +52,13 @@ def batched_qr(
     precision: str = "full",
     tuning: Tuning | None = None,
 ) -> Recipe:
-    _, m, n = shape
+    batch, m, n = shape
     tuning = tuning or Tuning.of(hardware, dtype, precision, m)
     inner = m if mode == "complete" else min(m, n)
     return Recipe(
         [((inner, n), dtype)] + [((m, inner), dtype)] * (mode != "r"),
         functools.partial(_steps, tuning),
-        tuning.workspace_limit(2 * math.prod(shape) * dtype.itemsize),
+        tuning.workspace_limit(2 * batch * m * max(n, inner) * dtype.itemsize),
     )
 
 

@@ -97,6 +97,8 @@ class Tuning:
     """Reflectors up to this length are applied one at a time, in registers."""
     block: int | None = None
     """Columns in an outer block. By default this follows the size."""
+    fewest_to_align: int = 65
+    """This many reflectors pay for a copy whose columns can be read in vectors."""
     longest_chunk: int = 2048
     """The rounding error of a running sum grows with its length."""
     workspace_cap: int = 2**30

@@ -1,19 +1,20 @@
 """`torch.ops.registry.call`: a registry call, as tracers and dispatch modes see it."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._subclasses import FakeTensorMode
+from torch.overrides import has_torch_function
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from registry.calls import Call
 from registry.compiling.encoding import Size, decode, encode
 from registry.compiling.skipping import never_compiled
 from registry.layers.autograd import differentiably
-from registry.layers.detection import have_tangents
+from registry.layers.detection import have_tangents, is_bare, is_intercepted
 
 _SCHEMA = "(Tensor[] tensors, SymInt[] sizes, str call) -> Tensor[]"
 _library = torch.library.Library("registry", "DEF")
@@ -100,12 +101,24 @@ def _autograd_kernel(
     return differentiably(call, call.options(tensors), below, tensors)
 
 
+@never_compiled
+def _shortcut(
+    dispatch: Callable[..., Any], tensors: list[Tensor], sizes: list[Size], text: str
+) -> list[Tensor]:
+    """A compiled graph's plain calls skip the dispatcher, which would double their overhead."""
+    if all(map(is_bare, tensors)) and not (is_intercepted() or has_torch_function(tensors)):
+        return _kernel(tensors, sizes, text)
+    return dispatch(tensors, sizes, text)
+
+
 def _define(overload: str, *tags: torch.Tag) -> None:
     name = "call" if overload == "default" else f"call.{overload}"
     _library.define(name + _SCHEMA, tags=(torch.Tag.pt2_compliant_tag, *tags))
     _library.impl(name, _kernel, "CompositeExplicitAutograd")
-    autograd = functools.partial(_autograd_kernel, getattr(torch.ops.registry.call, overload))
+    operator = getattr(torch.ops.registry.call, overload)
+    autograd = functools.partial(_autograd_kernel, operator)
     _library.impl(name, autograd, "Autograd", with_keyset=True)
+    operator._op = functools.partial(_shortcut, operator._op)
     _library.impl(name, _as_a_fresh_call, "FuncTorchDynamicLayerFrontMode")
     torch.library.register_fake(f"registry::{name}", _fake_kernel, lib=_library)
 

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 from torch._C._functorch import TransformType, get_interpreter_stack
+from torch._guards import TracingContext
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
+from torch.compiler import is_exporting
 
 from registry.records import Op
 
@@ -45,6 +47,11 @@ def is_dtensor(x: Tensor) -> bool:
 
 def is_traced(tensors: Sequence[Tensor]) -> bool:
     return dispatch_modes() > 0 or any(isinstance(x, _TRACED) for x in tensors)
+
+
+def is_compiled() -> bool:
+    """`torch.compile` is tracing, outside any transform. An exported graph may run elsewhere."""
+    return bool(TracingContext.try_get()) and not (is_exporting() or transforms_active())
 
 
 def _transforms() -> set[TransformType]:

@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from registry.calls import Call, split
@@ -13,6 +14,7 @@ from registry.layers.detection import (
     are_differentiated,
     have_tangents,
     is_bare,
+    is_compiled,
     is_dtensor,
     is_intercepted,
     is_traced,
@@ -20,10 +22,10 @@ from registry.layers.detection import (
     why_unreadable,
 )
 from registry.layers.dtensors import solve_where_they_lie
-from registry.plugins import FALLBACK
+from registry.plugins import FALLBACK, installed
 from registry.records import Options, Problem
 from registry.routing import Route, Router
-from registry.selection import cannot_differentiate
+from registry.selection import cannot_differentiate, select
 
 
 def call_through_layers(router: Router, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -37,6 +39,8 @@ def call_through_layers(router: Router, args: tuple[Any, ...], kwargs: dict[str,
     # Symbolic sizes, or a batch that is still to be folded in, put off the selection.
     deferred = transforms_active() or is_traced(tensors)
     needs_gradient = are_differentiated(tensors)
+    if deferred and not distributed and _compiler_does_better(router, x, options, needs_gradient):
+        return call.apply(contract.fallback, tensors)
     if contract.out_of_place and (distributed or deferred or (needs_gradient and router.impl)):
         return x.copy_(call.get_alike(contract.out_of_place)(*args, **kwargs))
     if distributed:
@@ -56,6 +60,19 @@ def _all_bare(*values: Any) -> bool:
         if isinstance(value, Tensor) and not is_bare(value):
             return False
     return True
+
+
+def _compiler_does_better(router: Router, x: Tensor, options: Options, gradient: bool) -> bool:
+    contract = router.contract
+    if not (contract.traces_fallback and is_compiled()) or router.impl or router.preferred:
+        return False
+    # A graph could only copy a kernel's result over the tensor.
+    if contract.out_of_place:
+        return True
+    if any(isinstance(size, torch.SymInt) for size in (*x.shape, *dict(options).values())):
+        return False
+    problem = Problem(tuple(x.shape), x.dtype, describe(x.device), options, gradient)
+    return select(installed(), contract.name, problem, None).winner == FALLBACK
 
 
 def _run_chosen(call: Call, route: Route, *tensors: Tensor) -> Any:

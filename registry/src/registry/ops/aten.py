@@ -5,7 +5,6 @@ dispatcher leaves out arguments that have their default value.
 """
 
 import functools
-import marshal
 from collections.abc import Callable
 from typing import Any
 
@@ -17,8 +16,13 @@ from registry.records import AtenOperator, LeftToTorch
 Run = Callable[..., Any]
 
 
-def same_arguments(op: str, name: str, out: str | None) -> tuple[AtenOperator]:
-    return (AtenOperator(name, out, lambda run, *args, **kwargs: run(op, *args, **kwargs)),)
+def same_arguments(
+    op: str, name: str, out: str | None, only_translates: bool = True
+) -> tuple[AtenOperator]:
+    def kernel(run: Run, *args: Any, **kwargs: Any) -> Any:
+        return run(op, *args, **kwargs)
+
+    return (AtenOperator(name, out, kernel, only_translates),)
 
 
 def _eigh(run: Run, A: Tensor, UPLO: str = "L", compute_v: bool = True) -> Any:
@@ -38,34 +42,25 @@ EIGH = (AtenOperator("_linalg_eigh", "eigenvalues", _eigh),)
 UNIQUE = (AtenOperator("_unique2", None, _unique),)
 
 
-def _resize(op: str, exact: bool, run: Run, x: Tensor, *arguments: Any) -> Tensor:
-    # Marshalling is the quickest way to make lists hashable.
-    args, keywords = _resize_arguments(op, exact, x.shape, marshal.dumps(arguments, 2))
-    result = run(op, x, *args, **keywords)
-    # This is the one pass in which torch drops a channels-last format.
-    return result.contiguous() if op == "upsample_nearest3d_backward" else result
-
-
-@functools.lru_cache(1024)
-def _resize_arguments(
-    op: str, exact: bool, shape: torch.Size, marshalled: bytes
-) -> tuple[tuple[Any, ...], dict[str, bool]]:
-    size, *rest = marshal.loads(marshalled)
-    input_sizes = [rest.pop(0)] if op.endswith("_backward") else []
-    variant = {"align_corners": rest.pop(0)} if "bilinear" in op else {"exact": exact}
-    if not rest:
-        return (*input_sizes, size), variant
+def _resize(op: str, exact: bool, run: Run, x: Tensor, size: list[int], *rest: Any) -> Any:
+    scales = list(rest)
+    input_sizes = [scales.pop(0)] if op.endswith("_backward") else []
+    variant = {"align_corners": scales.pop(0)} if "bilinear" in op else {"exact": exact}
+    if not scales:
+        return run(op, x, *input_sizes, size, **variant)
     # aten takes a size and scales that need not agree, as `F.interpolate`'s always do.
-    pairs = zip((input_sizes[0] if input_sizes else shape)[2:], rest, strict=False)
+    pairs = zip((input_sizes[0] if input_sizes else x.shape)[2:], scales, strict=False)
     if [extent * (scale or 0) // 1 for extent, scale in pairs] != size:
         raise LeftToTorch
-    return (*input_sizes, None, rest), variant
+    return run(op, x, *input_sizes, None, scales, **variant)
 
 
 def resizing(op: str) -> tuple[AtenOperator, ...]:
     out = "grad_input" if op.endswith("_backward") else "out"
-    operators = [AtenOperator(op, out, functools.partial(_resize, op, False))]
-    if "nearest" in op:
-        name = "_" + op.replace("nearest", "nearest_exact")
-        operators.append(AtenOperator(name, out, functools.partial(_resize, op, True)))
-    return tuple(operators)
+    names = [op, "_" + op.replace("nearest", "nearest_exact")] if "nearest" in op else [op]
+    # This is the one pass in which torch drops a channels-last format.
+    finish = Tensor.contiguous if op == "upsample_nearest3d_backward" else None
+    return tuple(
+        AtenOperator(name, out, functools.partial(_resize, op, name != op), True, finish)
+        for name in names
+    )

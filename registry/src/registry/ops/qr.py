@@ -130,7 +130,7 @@ OPS = (
         _torch_geqrf,
         NOT_DIFFERENTIABLE,
         empty_results=_empty_geqrf,
-        replaces=aten.same_arguments("geqrf", "geqrf", "a"),
+        replaces=aten.same_arguments("geqrf", "geqrf", "a", only_translates=False),
     ),
     _op(
         "qr",
@@ -139,7 +139,7 @@ OPS = (
         QR_DERIVATIVE,
         batching=replace(MATRIX_BATCHING, shared_results=_absent_q),
         empty_results=_empty_qr,
-        replaces=aten.same_arguments("qr", "linalg_qr", "out"),
+        replaces=aten.same_arguments("qr", "linalg_qr", "out", only_translates=False),
     ),
     _op(
         "householder_product",
@@ -147,7 +147,9 @@ OPS = (
         _torch_householder_product,
         HOUSEHOLDER_PRODUCT_DERIVATIVE,
         empty_results=lambda A, tau: empty_matrices(A, *A.shape[-2:]),
-        replaces=aten.same_arguments("householder_product", "linalg_householder_product", "out"),
+        replaces=aten.same_arguments(
+            "householder_product", "linalg_householder_product", "out", only_translates=False
+        ),
     ),
     _op(
         "ormqr",
@@ -155,6 +157,6 @@ OPS = (
         _torch_ormqr,
         ORMQR_DERIVATIVE,
         empty_results=_empty_ormqr,
-        replaces=aten.same_arguments("ormqr", "ormqr", "out"),
+        replaces=aten.same_arguments("ormqr", "ormqr", "out", only_translates=False),
     ),
 )

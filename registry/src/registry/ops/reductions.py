@@ -153,6 +153,14 @@ def _bind_unique(
     )
 
 
+def _torch_unique(x: Tensor, sorted: bool, inverse: bool, counts: bool, dim: int | None) -> Any:
+    """`torch.unique`, without the layers of Python that show in the time of a small call."""
+    if dim is not None:
+        return torch.unique(x, sorted, inverse, counts, dim)
+    values, *extras = torch._unique2(x, sorted, inverse, counts)
+    return (values, *extras[not inverse : 1 + counts]) if inverse or counts else values
+
+
 def _empty_unique(x: Tensor, sorted: bool, inverse: bool, counts: bool, dim: int | None) -> Any:
     found = torch.library.get_ctx().new_dynamic_size() if x.numel() else 0
     shape = [found] if dim is None else [found if d == dim else n for d, n in enumerate(x.shape)]
@@ -168,6 +176,7 @@ OPS = (
         torch.trace,
         Derivative(_trace_backward),
         takes_options=True,
+        traces_fallback=True,
         replaces=aten.same_arguments("trace", "trace", None),
         trials=trials_in("registry.tuning.trials", "traces"),
     ),
@@ -175,7 +184,7 @@ OPS = (
     Op(
         "unique",
         _bind_unique,
-        torch.unique,
+        _torch_unique,
         NOT_DIFFERENTIABLE,
         takes_options=True,
         empty_results=_empty_unique,

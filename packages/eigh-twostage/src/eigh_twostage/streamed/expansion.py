@@ -19,6 +19,7 @@ def undo_streamed(
     plan: Plan, reflectors: Reflectors, real: Matrices, vectors: Matrices, tuning: Tuning
 ) -> None:
     """vectors = Q D real. Both are dense and column-major."""
+    assert reflectors.v
     batch, n, count = vectors.batch, vectors.rows, vectors.columns
     blocks = triton.cdiv(n * count, _BLOCK)
     plan.launch(_turn, batch * blocks, reflectors.phases, real, vectors.parts(), blocks, _BLOCK)

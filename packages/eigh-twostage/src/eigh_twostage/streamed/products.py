@@ -12,8 +12,8 @@ from registry.launch.device import address, follow_previous
 from registry.parts import choose, conjugate, load_parts, minus_product, scaled, store_parts, times
 from registry.registers import indices
 
-# The table's columns. The update is A -= v w* + w v*, with the old v.
-V, OLD_V, W, SHARES = map(gl.constexpr, range(4))
+# The table's columns. The first two hold v of the even steps and of the odd ones.
+W, SHARES = gl.constexpr(2), gl.constexpr(3)
 
 
 @gluon.jit
@@ -30,39 +30,46 @@ def _read(x: gl.tuple, matrix: gl.tensor, row: gl.tensor, column: gl.tensor) -> 
 
 
 @gluon.jit
+def updated(
+    a: gl.tuple, v_down: gl.tuple, w_down: gl.tuple, v_across: gl.tuple, w_across: gl.tuple
+) -> gl.tuple:
+    """A - v w* - w v*. The two terms are summed first, so that the larger entry is rounded once."""
+    change = times(scaled(v_down, -1), conjugate(w_across))
+    change = minus_product(change, w_down, conjugate(v_across))
+    return a[0] + change[0], a[1] + change[1]
+
+
+@gluon.jit
 def update_and_multiply(
     a: gl.tuple,
     table: gl.tuple,
     first: gl.tensor,
     count: gl.tensor,
-    backwards: gl.tensor,
+    odd: gl.tensor,
     TILE: gl.constexpr,
     CHAINED: gl.constexpr,
 ) -> None:
     """Each matrix has `count` tiles, from tile (`first`, `first`) on."""
     follow_previous(CHAINED)
-    program = gl.where(backwards != 0, gl.num_programs(0) - 1 - gl.program_id(0), gl.program_id(0))
+    # The passes go to and fro, so that each starts with what the last left in the cache.
+    program = gl.where(odd != 0, gl.num_programs(0) - 1 - gl.program_id(0), gl.program_id(0))
     matrix, place = program // count, program % count
     level = ((gl.sqrt(8.0 * place + 2) - 1) / 2).to(gl.int32)
     i, j = first + level, first + place - level * (level + 1) // 2
     down, across = _tile(a[0], TILE)
     row, column = i * TILE + down, j * TILE + across
     tile = _read(a, matrix, row, column)
-
-    # The two terms are summed first, so that the larger entry is rounded once.
-    v, w = _read(table, matrix, row, OLD_V), _read(table, matrix, column, W)
-    change = times(scaled(v, -1), conjugate(w))
-    w, v = _read(table, matrix, row, W), _read(table, matrix, column, OLD_V)
-    change = minus_product(change, w, conjugate(v))
-    tile = tile[0] + change[0], tile[1] + change[1]
+    v_down, w_down = _read(table, matrix, row, 1 - odd), _read(table, matrix, row, W)
+    v_across, w_across = _read(table, matrix, column, 1 - odd), _read(table, matrix, column, W)
+    tile = updated(tile, v_down, w_down, v_across, w_across)
     store_parts(a, matrix, row, column, tile)
 
     # A = L + L*, where L has half the diagonal.
     if i == j:
         tile = choose(down > across, tile, (gl.where(down == across, tile[0] / 2, 0.0), 0.0))
-    terms = times(tile, _read(table, matrix, column, V))
+    terms = times(tile, _read(table, matrix, column, odd))
     store_parts(table, matrix, row, j + SHARES, [gl.sum(x, 1, keep_dims=True) for x in terms])
-    terms = times(conjugate(tile), _read(table, matrix, row, V))
+    terms = times(conjugate(tile), _read(table, matrix, row, odd))
     sums = [gl.sum(x, 0, keep_dims=True) for x in terms]
     store_parts(table, matrix, column, i + 1 + SHARES, sums)
 

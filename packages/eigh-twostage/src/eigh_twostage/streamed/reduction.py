@@ -1,7 +1,10 @@
-"""Householder tridiagonalisation with two launches for each column.
+"""Householder tridiagonalisation with one or two launches for each column.
 
 Step k is A -= v w* + w v*, with p = tau A v and w = p - (tau v* p / 2) v. It is put off until step
 k + 1 forms its own A v, so each column costs one pass over the lower triangle.
+
+A few small matrices wait on launches, not on memory. Then each program forms the reflector for
+itself, and goes on to the pass over some whole columns.
 """
 
 from typing import NamedTuple
@@ -10,7 +13,7 @@ import triton
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-from eigh_twostage.streamed.products import OLD_V, SHARES, V, W, add_shares, update_and_multiply
+from eigh_twostage.streamed.products import SHARES, W, add_shares, update_and_multiply, updated
 from eigh_twostage.tuning import Tuning
 from qr_householder.reflector import in_lapack_format, reflect
 from registry.floats import quotient
@@ -27,6 +30,8 @@ from registry.parts import (
     times,
 )
 from registry.registers import indices, pick
+
+_OWN_COLUMNS = 8
 
 
 class Reflectors(NamedTuple):
@@ -55,23 +60,39 @@ def reduce_streamed(
     reflectors: Reflectors,
     tuning: Tuning,
 ) -> None:
-    """Overwrites the lower triangle of `a`, which is padded with zeros to whole tiles."""
-    batch, n = tridiagonal.batch, tridiagonal.rows
+    """Overwrites `a`, which is padded with zeros to whole tiles.
+
+    It needs both triangles if `tuning.fuses_columns`, and otherwise the lower one.
+    """
+    batch, n, size = tridiagonal.batch, tridiagonal.rows, a[0].rows
     tile = tuning.streamed_tile(n)
-    tiles, tiling = a[0].rows // tile, {"TILE": tile, "num_warps": tile**2 // 512}
+    tiles, tiling = size // tile, {"TILE": tile, "num_warps": tile**2 // 512}
+    own = _OWN_COLUMNS if tuning.fuses_columns(batch, n) else 0
     with plan.scope():
-        table = planes(plan, batch, a[0].rows, SHARES.value + tiles + 1, tuning)
-        shares = 0
+        table = planes(plan, batch, size, SHARES.value + tiles + 1, tuning)
+        first = shares = 0
         for k in range(n):
-            top = k // tile * tile
-            rows = max(triton.next_power_of_2(a[0].rows - top), 256)
-            arguments = a, table, tridiagonal, *reflectors, k, top, k // tile, shares, rows
-            plan.launch(_next_reflector, batch, *arguments, num_warps=min(rows // 32, 16))
-            if k == n - 1:
-                return
+            rows = max(triton.next_power_of_2(size - k // tile * tile), 256)
+            strips = triton.cdiv(n - k, own) if own else 1
+            arguments = (
+                a,
+                table,
+                tridiagonal,
+                *reflectors,
+                k,
+                first,
+                shares,
+                strips,
+                tile,
+                rows,
+                own,
+            )
+            plan.launch(_step, batch * strips, *arguments, num_warps=8 if rows <= 1024 else 16)
+            if own or k == n - 1:
+                first, shares = k % 2, 1
+                continue
             first = (k + 1) // tile
             count, shares = (tiles - first) * (tiles - first + 1) // 2, tiles - first + 1
-            # The passes go to and fro, so that each starts with what the last left in the cache.
             plan.launch(update_and_multiply, batch * count, a, table, first, count, k % 2, **tiling)
             if rows > tuning.longest_unsummed:
                 plan.launch(add_shares, batch * (tiles - first), table, first, **tiling)
@@ -79,18 +100,26 @@ def reduce_streamed(
 
 
 @gluon.jit
-def _sum_shares(
-    table: gl.tuple, matrix: gl.tensor, row: gl.tensor, first: gl.tensor, count: gl.tensor
+def _previous(
+    table: gl.tuple,
+    matrix: gl.tensor,
+    index: gl.tensor,
+    k: gl.tensor,
+    n: gl.tensor,
+    first: gl.tensor,
+    shares: gl.tensor,
+    AT_ONCE: gl.constexpr,
 ) -> gl.tuple:
-    real = gl.zeros_like(row).to(table[0].data.dtype.element_ty)
-    imaginary = real
-    # Enough loads in flight to hide their latency.
-    AT_ONCE: gl.constexpr = max(8 * 32 * gl.num_warps() // row.numel, 1)
-    for start in range(0, count, AT_ONCE):
-        for step in gl.static_range(AT_ONCE):
-            share = load_parts(table, matrix, row, first + start + step, start + step < count)
-            real, imaginary = real + share[0], imaginary + share[1]
-    return real, imaginary
+    """These entries of v and of A v, from the step before k."""
+    v = load_parts(table, matrix, index, (k + 1) % 2, k > 0)
+    real, imaginary = load_parts(table, matrix, index, first + SHARES)
+    if AT_ONCE:
+        for start in range(1, shares, AT_ONCE):
+            for step in gl.static_range(AT_ONCE):
+                slot = start + step
+                share = load_parts(table, matrix, index, first + slot + SHARES, slot < shares)
+                real, imaginary = real + share[0], imaginary + share[1]
+    return v, only((k > 0) & (index >= k) & (index < n), (real, imaginary))
 
 
 @gluon.jit
@@ -107,7 +136,7 @@ def _polar(z: gl.tuple) -> gl.tuple:
 
 
 @gluon.jit
-def _next_reflector(
+def _step(
     a: gl.tuple,
     table: gl.tuple,
     tridiagonal: Matrices,
@@ -115,25 +144,35 @@ def _next_reflector(
     taus: Matrices,
     phases: gl.tuple,
     k: gl.tensor,
-    top: gl.tensor,
     first_share: gl.tensor,
     shares: gl.tensor,
+    strips: gl.tensor,
+    TILE: gl.constexpr,
     ROWS: gl.constexpr,
+    OWN: gl.constexpr,
     CHAINED: gl.constexpr,
 ) -> None:
-    """Finishes the previous step's w, updates column k with it, and forms that column's v."""
+    """Finishes the previous step's w, updates column k with it, and forms that column's v.
+
+    With `OWN` columns, it also does the work of `update_and_multiply` for those.
+    """
+    VECTOR: gl.constexpr = min(ROWS // (32 * gl.num_warps()), 4)
+    LAYOUT: gl.constexpr = gl.BlockedLayout([VECTOR, 1], [32, 1], [gl.num_warps(), 1], [0, 1])
+    # Enough shares in flight to hide their latency.
+    AT_ONCE: gl.constexpr = 0 if OWN else 8 if ROWS <= 2048 else 1
     follow_previous(CHAINED)
-    matrix = gl.program_id(0)
-    LAYOUT: gl.constexpr = gl.BlockedLayout([1, 1], [32, 1], [gl.num_warps(), 1], [0, 1])
-    row = top + indices((ROWS, 1), 0, LAYOUT)
-    x = load_parts(a, matrix, row, k, row >= k)
-    v = load_parts(table, matrix, row, V, k > 0)
+    matrix, strip = gl.program_id(0) // strips, gl.program_id(0) % strips
+    row, n = k // TILE * TILE + indices((ROWS, 1), 0, LAYOUT), tridiagonal.rows
+    x = load_parts(a, matrix, row, k)
     tau = load(taus, matrix, 2 * k - 2, 0, k > 0)
     turned = choose(k > 0, load_parts(phases, matrix, k - 1, 0, k > 0), (1.0, 0.0))
-    p = only(row >= k, scaled(_sum_shares(table, matrix, row, first_share + SHARES, shares), tau))
-    w = minus_product(p, (0.5 * tau * _dot(v, p),), v)
-    store_parts(table, matrix, row, OLD_V, v)
-    store_parts(table, matrix, row, W, w)
+    if OWN:
+        column = k + 1 + strip * OWN + indices((1, OWN), 1, LAYOUT)
+        tile = load_parts(a, matrix, row, column)
+        v_own, product_own = _previous(table, matrix, column, k, n, first_share, shares, 0)
+    v, product = _previous(table, matrix, row, k, n, first_share, shares, AT_ONCE)
+    half = (0.5 * tau * tau * _dot(v, product),)
+    w = minus_product(scaled(product, tau), half, v)
     # v is 1 in row k.
     w_k = [pick(part, row == k, 0) for part in w]
     x = minus_product((x[0] - w[0], x[1] - w[1]), v, conjugate(w_k))
@@ -142,15 +181,24 @@ def _next_reflector(
     length, phase = _polar([pick(part, row == k + 1, 0) for part in x])
     beta, pivot, _ = reflect(length, _dot(tail, tail))
     to_unit, new_tau = in_lapack_format(beta, pivot)
-    v = choose(row != k + 1, times(tail, scaled(conjugate(phase), to_unit)), (1.0, 0.0))
-    store_parts(table, matrix, row, V, v)
-
-    once = k + gl.zeros_like(beta).to(gl.int32)
-    store(tridiagonal, matrix, row, 0, x[0], row == k)
-    store(tridiagonal, matrix, once, 1, beta)
-    store_parts(phases, matrix, once, 0, _polar(times(turned, phase))[1])
-    for part in gl.static_range(2):
-        store(taus, matrix, 2 * once + part, 0, new_tau)
-        if packed is not None:
-            store(packed, matrix, 2 * row - 2 + part, 2 * k, v[part], row > k)
-            store(packed, matrix, 2 * row - 2 + part, 2 * k + 1, v[0] if part else -v[1], row > k)
+    new_v = choose(row != k + 1, times(tail, scaled(conjugate(phase), to_unit)), (1.0, 0.0))
+    if OWN:
+        tile = updated(tile, v, w, v_own, minus_product(scaled(product_own, tau), half, v_own))
+        store_parts(a, matrix, row, column, tile)
+        sums = [gl.sum(part, 0, keep_dims=True) for part in times(conjugate(tile), new_v)]
+        store_parts(table, matrix, column, k % 2 + SHARES, sums)
+    else:
+        store_parts(table, matrix, row, 1, v, k == 0)
+        store_parts(table, matrix, row, W, w)
+    if strip == strips - 1:
+        once = k + gl.zeros_like(beta).to(gl.int32)
+        store_parts(table, matrix, row, k % 2, new_v)
+        store(tridiagonal, matrix, row, 0, x[0], row == k)
+        store(tridiagonal, matrix, once, 1, beta)
+        store_parts(phases, matrix, once, 0, _polar(times(turned, phase))[1])
+        for which in gl.static_range(2):
+            store(taus, matrix, 2 * once + which, 0, new_tau)
+            if packed is not None:
+                interleaved, times_i = 2 * row - 2 + which, new_v[0] if which else -new_v[1]
+                store(packed, matrix, interleaved, 2 * k, new_v[which], row > k)
+                store(packed, matrix, interleaved, 2 * k + 1, times_i, row > k)
