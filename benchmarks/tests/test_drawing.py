@@ -28,6 +28,11 @@ def test_sizes_and_batches_span_their_ranges(problems):
     assert 500_000 < max(batches) <= 10**6
 
 
+@pytest.mark.parametrize("op", FACTORISATIONS)
+def test_both_sides_of_a_matrix_can_be_large(problems, op):
+    assert max(min(each.shape[1:]) for each in problems if each.op == op) > 4096
+
+
 def test_only_a_single_matrix_may_pass_the_bound_on_cost(problems):
     costly = [each for each in problems if estimated_ms(each) > 4]
     assert {each.shape[0] for each in costly} == {1}

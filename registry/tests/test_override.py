@@ -160,6 +160,17 @@ def test_a_plugins_exception_is_not_swallowed(install, load):
         torch.geqrf(A)
 
 
+def test_a_repeated_call_keeps_apart_layouts_arguments_and_preferences(opaque):
+    x = torch.randn(3, 3, generator=torch.manual_seed(0))
+    calls = [(x, 0), (x, 1), (x.T, 0), (x.double(), 0)] * 2
+    expected = [y.var(dim) for y, dim in calls]
+    with registry.override():
+        torch.testing.assert_close([y.var(dim) for y, dim in calls], expected)
+        with registry.override("torch"):
+            x.var(0)
+    assert len(opaque) == len(calls)
+
+
 def test_a_plugin_can_replace_another_operator(install):
     install(
         "negating",
