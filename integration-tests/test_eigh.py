@@ -151,6 +151,12 @@ def test_selection_on_an_h100(op, dtype, n, winner):
     assert len(explanation.reasons) == 3
 
 
+def test_speed_alone_does_not_make_eigh_ex_wait():
+    problem = Problem((2048, 2048), torch.complex128, Hardware("cuda", 90, 132))
+    winners = [select(installed(), op, problem, None).winner for op in ("eigh", "eigh_ex")]
+    assert winners == ["eigh-cusolver", "eigh-twostage"]
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("impl", PLUGINS)
 @pytest.mark.parametrize("copies", ["repeat", "expand"])

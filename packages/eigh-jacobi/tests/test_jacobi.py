@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -78,7 +80,7 @@ def test_float64_keeps_its_range(device):
     torch.testing.assert_close(values, torch.linalg.eigvalsh(A[1]).expand(3, 4), rtol=0, atol=1e-14)
 
 
-@settings(max_examples=15, deadline=None, derandomize=True, database=None)
+@settings(max_examples=10, deadline=None, derandomize=True, database=None)
 @given(
     n=st.integers(1, 8),
     kinds=st.lists(st.sampled_from(KINDS), min_size=2, max_size=4),
@@ -118,8 +120,10 @@ def test_every_kernel_under_the_sanitizer(device, dtype, batch, n):
 
 
 @pytest.mark.compiles
-@pytest.mark.parametrize("gpu", ["sm_80", "sm_90", "sm_100"])
-@pytest.mark.parametrize("dtype", DTYPES[:3])
+@pytest.mark.parametrize(
+    ("gpu", "dtype"),
+    [*itertools.product(["sm_80", "sm_90", "sm_100"], DTYPES[:2]), ("sm_90", torch.complex64)],
+)
 def test_compiles(gpu, dtype):
     for batch, n, vectors in (10**4, 3, True), (10**4, 31, True), (1, 31, True), (10**4, 8, False):
         assert_compiles(

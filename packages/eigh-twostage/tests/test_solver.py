@@ -176,13 +176,23 @@ def test_offsets_past_2_to_the_31(device):
 
 @pytest.mark.gpu
 @DTYPES
-@pytest.mark.parametrize(
-    ("batch", "n"), [(1, 5), (2, 203), (300, 45), (3, 101), (2, 131), (240, 195)]
-)
+@pytest.mark.parametrize(("batch", "n"), [(1, 5), (2, 203), (300, 45), (3, 101), (2, 131)])
 def test_every_kernel_under_the_sanitizer(device, dtype, batch, n):
     A = symmetric_matrices(["gaussian"] * batch, n, dtype=dtype)
     assert_eigh_accurate(A, *(x.cpu() for x in eigh(A.to(device))))
     assert_eigvalsh_accurate(A, eigvalsh(A.to(device)).cpu())
+
+
+@pytest.mark.gpu
+@DTYPES
+def test_the_kernels_of_a_full_gpu_under_the_sanitizer(device, dtype):
+    """Five matrices fill two multiprocessors. Enough for a whole GPU would take many minutes."""
+    A = symmetric_matrices(["gaussian"] * 5, 195, dtype=dtype)
+    tuning = Tuning(dataclasses.replace(describe(device), multiprocessors=2), dtype)
+    values, vectors, _ = solve(A.to(device), Request(True, 0, 195, True), tuning)
+    assert_eigh_accurate(A, values.cpu(), vectors.cpu())
+    values, *_ = solve(A.to(device), Request(True, 0, 195, False), tuning)
+    assert_eigvalsh_accurate(A, values.cpu())
 
 
 @pytest.mark.compiles

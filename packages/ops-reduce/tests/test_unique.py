@@ -28,6 +28,7 @@ EVERYTHING = {"return_inverse": True, "return_counts": True}
 @pytest.fixture(autouse=True)
 def sorts_at_every_size(monkeypatch):
     monkeypatch.setattr("ops_reduce.unique.FEWEST_TO_SORT", 0)
+    monkeypatch.setattr("ops_reduce.unique.LARGEST", 0)
 
 
 def unique(x, **options):

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch.autograd import gradcheck, gradgradcheck
 
 import registry
-from ops_resample import upsample_backward
+from ops_resample import upsample, upsample_backward
 from registry.ops.resampling import Resize
 from registry.testing.tensors import (
     FLOATS,
@@ -124,6 +124,19 @@ def test_a_single_column(device, mode, shape, channels_last):
     torch.testing.assert_close(result, expected)
     grad = expected.detach().square()
     torch.testing.assert_close(*(torch.autograd.grad(y, x, grad) for y in (result, expected)))
+
+
+@pytest.mark.parametrize("seed", cases(20))
+def test_walking_down_the_rows_changes_nothing(device, seed):
+    rng = random.Random(2000 + seed)
+    x, options = random_problem(rng, device, FLOATS)
+    resize = Resize(x.shape, F.interpolate(x, **options).shape, None)
+    linear, variant = options["mode"] == "bilinear", rng.random() < 0.5
+    walked, apart = (
+        upsample.upsample(linear, upsample.Tuning(narrowest_bytes=limit), x, resize, variant)
+        for limit in (0, 10**6)
+    )
+    assert_agrees(walked, apart, options["mode"])
 
 
 def assert_is_the_transpose(x, **options):

@@ -1,6 +1,9 @@
 """What this package offers the registry, and when."""
 
 import math
+from dataclasses import replace
+
+import torch
 
 from eigh_jacobi.tuning import LARGEST
 from eigh_twostage.tuning import BAND, Tuning
@@ -32,7 +35,15 @@ def _should_run(problem: Problem) -> str | None:
     return slow_when_interpreted(problem)
 
 
+def _should_run_if_it_may_wait(problem: Problem) -> str | None:
+    *batch, _, n = problem.shape
+    if problem.dtype == torch.complex128 and n > (1024 if math.prod(batch) == 1 else 3072):
+        return "cuSOLVER is faster on a complex128 matrix of this size"
+    return _should_run(problem)
+
+
 @hookimpl
 def kernel_implementations() -> list[Implementation]:
     load = lazily("eigh_twostage.solver", "solve")
-    return offer_solver("eigh-twostage", load, _can_run, _should_run, priority=3)
+    offers = offer_solver("eigh-twostage", load, _can_run, _should_run_if_it_may_wait, priority=3)
+    return [replace(x, should_run=_should_run) if x.op == "eigh_ex" else x for x in offers]

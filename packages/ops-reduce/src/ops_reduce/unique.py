@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ops_reduce.counting import unique_by_counting
+from ops_reduce.in_registers import LARGEST, unique_in_registers
 from ops_reduce.plugin import FEWEST_TO_SORT
 from ops_reduce.runs import unique_by_sorting
 from ops_reduce.screening import screen
@@ -17,6 +18,8 @@ def _unique(x: Tensor, inverse: bool, counts: bool) -> tuple[Tensor, Tensor | No
         indices = x.new_empty(x.shape, dtype=torch.int64)
         return x.new_empty(0), indices, indices.new_empty(0)
     if x.is_floating_point():
+        if x.numel() <= LARGEST:
+            return unique_in_registers(x, inverse, counts)
         if not inverse or x.numel() < FEWEST_TO_SORT:
             # torch is faster, but miscounts NaN (pytorch/pytorch#76571). It waits for the stream.
             x = x.contiguous()

@@ -20,8 +20,8 @@ class Tuning(NamedTuple):
     entries_per_thread: int = 4
     longest_strip: int = 4
     """Longer strips share more work, but scatter the writes over more of the memory."""
-    narrowest_bytes: int = 40
-    """Threads that walked down narrower rows would each touch a sector of their own."""
+    narrowest_bytes: int = 128
+    """Threads that walked down narrower rows would write parts of cache lines."""
 
 
 @gluon.jit
@@ -136,4 +136,5 @@ def upsample(
 
 
 bilinear = functools.partial(upsample, True, Tuning())
-nearest = functools.partial(upsample, False, Tuning())
+# Nearest has less work for a walk to share.
+nearest = functools.partial(upsample, False, Tuning(narrowest_bytes=256))

@@ -43,7 +43,7 @@ class Tuning(NamedTuple):
     """Of a window, for one thread. Wider windows are spread over threads."""
     most_threads: int = 32
     most_layers: int = 2
-    narrowest: int = 8
+    narrowest: int = 4
     """Threads walk across narrower rows, where they would otherwise crowd into few columns."""
 
 

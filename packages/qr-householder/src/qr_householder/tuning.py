@@ -203,7 +203,7 @@ class Tuning:
 
     def workspace_limit(self, input_bytes: int) -> int:
         """A batch that would need more runs in slices."""
-        return min(input_bytes + 2**25, self.workspace_cap)
+        return min(input_bytes + 60_000_000, self.workspace_cap)
 
     def _fewest_threads(self, rows: int, columns: int) -> int:
         return rows * columns * self.dtype.itemsize // _TILE_BYTES_PER_THREAD

@@ -45,7 +45,7 @@ def factor_tall_panel(
             sums = condense(plan, grams, batch)
             return sums, sums.batch // batch
 
-        plan.launch(cholesky_pass, batch, *gram(second=False), stack, state, SECOND=False)
+        plan.launch(cholesky_pass, 2 * batch, *gram(second=False), stack, state, SECOND=False)
         plan.launch(
             _factor_stack,
             batch,
