@@ -97,24 +97,25 @@ def cholesky_pass(
     SHAPE: gl.constexpr = (1, _PANEL, _PANEL)
     LAYOUT: gl.constexpr = coalesced(SHAPE, 1, gl.num_warps())
     follow_previous(CHAINED)
-    PROGRAMS: gl.constexpr = 1 if SECOND else 2
-    matrix, shifts = gl.program_id(0) // PROGRAMS, gl.program_id(0) % PROGRAMS != 0
+    matrix = gl.program_id(0) if SECOND else gl.program_id(0) // 2
     row, column = indices(SHAPE, 1, LAYOUT), indices(SHAPE, 2, LAYOUT)
     g = load_sum(grams, matrix, count, row, column, 8)
     squared_norms = pick(g, row == column, 1)
-    g = gl.where(shifts & (row == column), g + g * _SHIFT, g)
+    if not SECOND:
+        shifts = gl.program_id(0) % 2 != 0
+        g = gl.where(shifts & (row == column), g + g * _SHIFT, g)
     factor, inverse = _cholesky(g, row, column, squared_norms == 0)
-    if shifts:
-        store(state, matrix, row, FIRST_FACTOR + column, factor)
-        store(state, matrix, column, FIRST_INVERSE + row, inverse)
-        store(state, matrix, column, SQUARED_NORMS, squared_norms)
+    if SECOND:
+        factor = _times_first_factor(factor, state, matrix, row, column)
     else:
-        if SECOND:
-            factor = _times_first_factor(factor, state, matrix, row, column)
-        else:
-            amplification = gl.sum(inverse * inverse * squared_norms, 2)
-            # Written so that NaN fails.
-            failures = gl.where(amplification <= _LARGEST_AMPLIFICATION, 0, 1)
-            store(state, matrix, 0, REJECTED, gl.max(gl.max(failures, 1), 0))
-        store(stack, matrix, _PANEL + row, column, factor)
-        store(state, matrix, column, INVERSE + row, inverse)
+        if shifts:
+            store(state, matrix, row, FIRST_FACTOR + column, factor)
+            store(state, matrix, column, FIRST_INVERSE + row, inverse)
+            store(state, matrix, column, SQUARED_NORMS, squared_norms)
+            return
+        amplification = gl.sum(inverse * inverse * squared_norms, 2)
+        # Written so that NaN fails.
+        rejected = gl.max(gl.max(gl.where(amplification <= _LARGEST_AMPLIFICATION, 0, 1), 1), 0)
+        store(state, matrix, 0, REJECTED, rejected)
+    store(stack, matrix, _PANEL + row, column, factor)
+    store(state, matrix, column, INVERSE + row, inverse)
