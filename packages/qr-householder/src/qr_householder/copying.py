@@ -33,6 +33,9 @@ def aligned_rows(rows: int, dtype: torch.dtype, reflectors: int, tuning: Tuning)
     """Columns that cannot be read in vectors take twice as long. Added rows of zeros stay zero."""
     if reflectors < tuning.fewest_to_align or rows <= tuning.widest_tile:
         return rows
+    # The copy takes the input's share of the workspace, so V must fit in the rest.
+    if rows * min(reflectors, 2 * tuning.widest_block) * dtype.itemsize > 2**25:
+        return rows
     vector = VECTOR_BYTES // dtype.itemsize
     return triton.cdiv(rows, vector) * vector
 
