@@ -1,5 +1,6 @@
 """Runs Triton kernels, and Gluon kernels that use only layouts, on CPU tensors."""
 
+import dataclasses
 import functools
 import os
 import sys
@@ -20,6 +21,7 @@ def interpret() -> None:
         raise RuntimeError("interpret() must be called before the first kernel is imported or run")
     os.environ["TRITON_INTERPRET"] = "1"
     _adjust_interpreter()
+    _speed_up_interpreter()
     _replace_gluon()
 
 
@@ -62,6 +64,28 @@ def _adjust_interpreter() -> None:
     interpreter.InterpretedFunction.__call__ = lambda f, *args, **kw: f.rewrite()(*args, **kw)
     # If something imported Triton earlier, `tl.sum` and its kin are already compiled functions.
     jit.JITFunction.__call__ = call
+
+
+def _speed_up_interpreter() -> None:
+    """Most of its time goes on bookkeeping, and not on the arithmetic."""
+    from triton.language.core import block_type
+    from triton.runtime import interpreter
+
+    # It would compute each integer's overflow check, and then never look at the answer.
+    builder = interpreter.interpreter_builder
+    builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
+
+    build, built = block_type.__init__, dict[Any, dict[str, Any]]()
+
+    def build_once(self: Any, element_ty: Any, shape: Any) -> None:
+        key = element_ty.name, *map(int, shape)
+        if key in built:
+            vars(self).update(built[key])
+        else:
+            build(self, element_ty, shape)
+            built[key] = vars(self)
+
+    block_type.__init__ = build_once
 
 
 def _replace_gluon() -> None:
