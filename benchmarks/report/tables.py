@@ -31,11 +31,6 @@ def _versus(peer: str, results: Iterable[Result]) -> str:
     return table(["work", "ours", peer, "speed-up"], rows)
 
 
-def _span(results: Iterable[Result]) -> str:
-    times = [result.ms for result in results]
-    return f"{time(min(times))} to {time(max(times))}"
-
-
 def _speed(results: Results) -> str:
     found = {("geqrf", each.row): each for each in results.of("geqrf", "gaussian")}
     others = results.of("forming_q", "qr") + results.of_eigh("eigh")
@@ -67,12 +62,12 @@ def _geqrf(results: Results) -> str:
     return table(["work", "ours", "torch", "speed-up", '`"fast"`'], rows)
 
 
-def _geqrf_hard(results: Results) -> str:
-    by_shape: dict[str, list[Result]] = {}
-    for each in results.of("geqrf", "hard"):
-        by_shape.setdefault("{batch}x{n}x{n}".format(**each.parameters), []).append(each)
-    spans = ", and\n".join(f"{_span(found)} at `{shape}`" for shape, found in by_shape.items())
-    return spans and f"Covariance, low-rank, nearly collinear and constant matrices take {spans}."
+def _hard(results: list[Result]) -> str:
+    """Each time as a multiple of the Gaussian one."""
+    cost = {(each.row, each.parameters["kind"]): f"{each.ms / each.peer:.2f}" for each in results}
+    shapes, kinds = (dict.fromkeys(key[position] for key in cost) for position in (0, 1))
+    rows = [[f"`{shape}`", *(cost.get((shape, kind), "") for kind in kinds)] for shape in shapes]
+    return table(["work", *(kind.replace("_", " ") for kind in kinds)], rows)
 
 
 def _eigh(results: Results) -> str:
@@ -82,14 +77,6 @@ def _eigh(results: Results) -> str:
     found = sorted(results.of_eigh("eigh", "eigvalsh"), key=order)
     rows = [[_work(each), _SOLVERS[each.module], *_beside_peer(each)] for each in found]
     return table(["work", "solver", "ours", "cuSOLVER", "speed-up"], rows, labels=2)
-
-
-def _eigh_hard(results: Results) -> str:
-    if not (found := results.of("large_eigh", "hard_60x1024")):
-        return ""
-    return (
-        f"Clustered, geometric, low-rank and covariance spectra take {_span(found)} at `60x1024`."
-    )
 
 
 def _eigh_fast(results: Results) -> str:
@@ -152,12 +139,12 @@ WRITERS: dict[str, Callable[[Results], str]] = {
     "speed": _speed,
     "selection": _selection,
     "geqrf": _geqrf,
-    "geqrf-hard": _geqrf_hard,
+    "geqrf-hard": lambda results: _hard(results.of("geqrf", "hard")),
     "forming-q": lambda results: _versus(
         "torch", results.of("forming_q", "qr", "householder_product", "ormqr")
     ),
     "eigh": _eigh,
-    "eigh-hard": _eigh_hard,
+    "eigh-hard": lambda results: _hard(results.of("large_eigh", "hard")),
     "eigh-fast": _eigh_fast,
     "eigh-top": _eigh_top,
     "eigh-stages": _eigh_stages,

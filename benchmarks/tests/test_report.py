@@ -32,7 +32,7 @@ EXPECTED = [
     (entry("geqrf", "gaussian", 4, peers(torch=1000), row="640x512x512"), "| 250 | 3.00 |"),
     (entry("geqrf", "fast", 3, row="640x512x512"), "| `640x512x512` | 4.00 | 1000 |"),
     (entry("geqrf", "gaussian", 7, peers(torch=21), row="1x4096x4096"), "| 21.0 | 3.0 | |"),
-    (entry("geqrf", "hard", 5, kind="ones", batch=2, n=9), "take 5.00 to 5.00 at `2x9x9`."),
+    (entry("geqrf", "hard", 5, peers(gaussian=4), kind="ones", row="2x9x9"), "| `2x9x9` | 1.25 |"),
     (
         entry("forming_q", "qr", 1, peers(torch=30), row="12x768x768"),
         "`qr`, 12 of 768 x 768 | 1.00",
@@ -40,7 +40,7 @@ EXPECTED = [
     (entry("small_eigh", "eigh", 0.1, peers(cusolver=2), row="1000000x3"), "jacobi | 0.100 | 2.00"),
     (entry("large_eigh", "eigh", 30, peers(cusolver=90), row="640x512"), "twostage | 30.0 | 90.0"),
     (entry("large_eigh", "eigh", 40, peers(cusolver=80), row="1x4096"), "1 of 4096 x 4096 | 40.0"),
-    (entry("large_eigh", "hard_60x1024", 19, kind="low_rank"), "take 19.0 to 19.0 at `60x1024`."),
+    (entry("large_eigh", "hard", 9, peers(gaussian=10), kind="mixed", row="6x9"), "9` | 0.90 |"),
     (entry("large_eigh", "fast", 20, peers(full=30), row="8x9"), "| `8x9` | 20.0 | 30.0 | 1.5 |"),
     (entry("large_eigh", "top_16_of_640x512", 10, peers(all=30)), "| `640x512` | 10.0 | 30.0 |"),
     (entry("large_eigh", "stages", 9, {"stage_ms": {"chase": 2}}, row="8x9"), "| chase | 2.00 |"),

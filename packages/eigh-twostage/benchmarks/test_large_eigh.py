@@ -12,8 +12,9 @@ from eigh_twostage.solver import batched_eigh
 from registry.hardware import describe
 from registry.launch import Replay
 from registry.ops.eigh import Request
-from registry.testing import assert_eigh_accurate, eigh_ratios, median_ms, symmetric_matrices
-from registry.testing.rows import hermitian, sample
+from registry.testing import KINDS, assert_eigh_accurate, eigh_ratios, median_ms
+from registry.testing.catalogue import symmetrised
+from registry.testing.rows import hard_batch, hermitian, sample
 
 pytestmark = pytest.mark.gpu
 eigh = registry.get("eigh", impl="eigh-twostage")
@@ -54,11 +55,14 @@ def test_top_16_of_640x512(gpu_benchmark, device):
 
 
 @pytest.mark.parametrize(
-    "kind", ["clustered_spectrum", "geometric_spectrum", "low_rank", "covariance"]
+    "kind", ["clustered_spectrum", "geometric_spectrum", "low_rank", "covariance", "mixed"]
 )
-def test_hard_60x1024(gpu_benchmark, device, kind):
-    A = symmetric_matrices(kind, 1024, device=device).repeat(60, 1, 1)
-    compare(gpu_benchmark, "eigh-twostage", "eigh", A)
+@pytest.mark.parametrize("row", ["1000x128", "640x512", "60x1024"])
+def test_hard(gpu_benchmark, device, kind, row):
+    easy = hermitian(row, device)
+    A = symmetrised(hard_batch(kind, *easy.shape[:2], device))
+    gpu_benchmark(lambda: eigh(A), gaussian=lambda: eigh(easy))
+    assert_eigh_accurate(*sample(A, *eigh(A), most=len(KINDS) if kind == "mixed" else 2))
 
 
 @pytest.mark.parametrize("row", ["40x352", "640x512", "60x1024", "1x4096"])

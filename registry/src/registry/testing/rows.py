@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from registry.testing.catalogue import symmetrised
+from registry.testing.catalogue import KINDS, matrices, symmetrised
 from registry.testing.tensors import random_tensor
 
 DTYPES = {
@@ -37,6 +37,12 @@ def gaussian(row: str, device: torch.device) -> torch.Tensor:
     if "nhwc" in words:
         x = x.movedim(1, -1).contiguous().movedim(-1, 1)
     return x.mT if "transposed" in words else x
+
+
+def hard_batch(kind: str, batch: int, n: int, device: torch.device) -> torch.Tensor:
+    """Square matrices of one kind of the catalogue or, for "mixed", of each kind in turn."""
+    kinds = KINDS[:: -max(len(KINDS) // batch, 1)][:batch] if kind == "mixed" else [kind]
+    return matrices(kinds, n, n, device=device)[torch.arange(batch) % len(kinds)]
 
 
 def hermitian(row: str, device: torch.device) -> torch.Tensor:
