@@ -10,6 +10,7 @@ from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from registry.calls import split
+from registry.compiling.operator import prepared
 from registry.hardware import describe
 from registry.layers.detection import (
     PLAIN,
@@ -121,5 +122,5 @@ def __getattr__(name: str) -> Callable[..., Any]:
 
 def forget() -> None:
     """Makes the next `get` look for plugins and the tuning file again."""
-    for cache in installed, router, dispatcher:
+    for cache in installed, router, dispatcher, prepared:
         cache.cache_clear()

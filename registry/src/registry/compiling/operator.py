@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 from torch._subclasses import FakeTensorMode
 from torch.overrides import has_torch_function
-from torch.utils._pytree import tree_flatten, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from registry.calls import Call
 from registry.compiling.encoding import Size, decode, encode
 from registry.compiling.skipping import never_compiled
 from registry.layers.autograd import differentiably
 from registry.layers.detection import have_tangents, is_bare, is_intercepted
+from registry.routing import CACHED_ROUTES
 
 _SCHEMA = "(Tensor[] tensors, SymInt[] sizes, str call) -> Tensor[]"
 _library = torch.library.Library("registry", "DEF")
@@ -52,23 +53,35 @@ def _fake_kernel(tensors: list[Tensor], sizes: list[Size], text: str) -> list[Te
 
 @never_compiled
 def _kernel(tensors: list[Tensor], sizes: list[Size], text: str) -> list[Tensor]:
-    call = decode(sizes, text)
-    flat = _flattened(call.run(*tensors), text)
-    if call.contract.sizes_depend_on_values:
-        return [result.contiguous() for result in flat]
-    layouts = ((x.shape, x.stride(), x.dtype, x.device) for x in tensors)
-    return list(map(_with_strides, flat, _promised_strides(tuple(sizes), text, *layouts)))
+    layouts = [(x.shape, x.stride(), x.dtype, x.device) for x in tensors]
+    return prepared(text, tuple(sizes), *layouts)(tensors)
 
 
-@functools.lru_cache(4096)
-def _promised_strides(sizes: tuple[Size, ...], text: str, *layouts: Any) -> list[tuple[int, ...]]:
+@functools.lru_cache(CACHED_ROUTES)
+def prepared(
+    text: str, sizes: tuple[Size, ...], *layouts: Any
+) -> Callable[[list[Tensor]], list[Tensor]]:
     """Compiled code relies on the shape rule's strides, whichever implementation runs."""
+    call = decode(list(sizes), text)
+    if call.contract.sizes_depend_on_values:
+        return lambda tensors: [x.contiguous() for x in _flattened(call.run(*tensors), text)]
     with FakeTensorMode():
-        tensors = [
+        fakes = [
             torch.empty_strided(shape, strides, dtype=dtype, device=device)
             for shape, strides, dtype, device in layouts
         ]
-        return [result.stride() for result in _fake_kernel(tensors, list(sizes), text)]
+        promised = [result.stride() for result in _fake_kernel(fakes, list(sizes), text)]
+        route = call.router.checked_route(*call.arguments(fakes))[1]
+    function, values = route.function, route.values
+
+    def run(tensors: list[Tensor]) -> list[Tensor]:
+        results = call.run(*tensors) if values is None else function(tensors[0], *values)
+        if isinstance(results, Tensor):
+            return [_with_strides(results, promised[0])]
+        is_flat = isinstance(results, tuple) and all(isinstance(x, Tensor) for x in results)
+        return list(map(_with_strides, results if is_flat else tree_leaves(results), promised))
+
+    return run
 
 
 def _with_strides(x: Tensor, strides: tuple[int, ...]) -> Tensor:
