@@ -71,6 +71,12 @@ def test_the_inverse_in_two_passes(device, monkeypatch, n):
         assert_same(unique(data, **EVERYTHING), torch.unique(data, **EVERYTHING))
 
 
+def test_runs_that_span_blocks_or_end_with_one(device):
+    lengths = torch.tensor([511, 1, 512, 3, 1700, 1, 400], device=device)
+    x = torch.arange(7.0, device=device).repeat_interleave(lengths).flip(0)
+    assert_same(unique(x, return_counts=True)[1], lengths)
+
+
 def test_the_ends_of_the_int64_range(device):
     top = 2**63 - 1
     for values in [top, top - 3, top], [-top - 1, 2 - top], [top, -top - 1, 0, top]:

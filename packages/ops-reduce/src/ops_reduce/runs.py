@@ -36,9 +36,17 @@ def _run_starts(
 
 
 @triton.jit
-def _count_runs(x: tl.tensor, runs: tl.tensor, count: tl.tensor, BLOCK: tl.constexpr) -> None:
-    _, _, starts = _run_starts(x, count, BLOCK)
+def _count_runs(
+    x: tl.tensor, runs: tl.tensor, last_starts: tl.tensor, count: tl.tensor, BLOCK: tl.constexpr
+) -> None:
+    position, _, starts = _run_starts(x, count, BLOCK)
     tl.store(runs + tl.program_id(0), tl.sum(starts.to(tl.int32)))
+    tl.store(last_starts + tl.program_id(0), tl.max(tl.where(starts, position, 0)))
+
+
+@triton.jit
+def _later(x: tl.tensor, y: tl.tensor) -> tl.tensor:
+    return tl.maximum(x, y)
 
 
 @triton.jit
@@ -63,7 +71,8 @@ def _write_runs(
     order: tl.tensor,
     runs_so_far: tl.tensor,
     unique: tl.tensor,
-    edges: tl.tensor | None,
+    counts: tl.tensor | None,
+    open_runs: tl.tensor | None,
     inverse: tl.tensor | None,
     filled: tl.tensor | None,
     count: tl.tensor,
@@ -71,7 +80,7 @@ def _write_runs(
     WINDOWS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """`runs_so_far` includes each block's own. Run i covers `edges[i]` up to `edges[i + 1]`.
+    """`runs_so_far` includes each block's own. The last of them started at `open_runs`.
 
     Given `filled`, a count for each window, `inverse` receives the pairs for `_scatter`.
     """
@@ -79,9 +88,13 @@ def _write_runs(
     earlier = tl.load(runs_so_far + tl.program_id(0) - 1, tl.program_id(0) > 0, 0)
     run = earlier + tl.cumsum(starts.to(tl.int32), 0) - 1
     tl.store(unique + run, values, starts)
-    if edges is not None:
-        tl.store(edges + run, position, starts)
-        tl.store(edges + run + 1, position + 1, position == count - 1)
+    if counts is not None:
+        own = tl.arange(0, BLOCK)
+        start = tl.associative_scan(tl.where(starts, own, -1), 0, _later)
+        carried = tl.load(open_runs + tl.program_id(0) - 1, tl.program_id(0) > 0, 0)
+        following = tl.load(x + position + 1, position < count - 1)
+        ends = (position == count - 1) | ((position < count) & (widen(values) != widen(following)))
+        tl.store(counts + run, tl.where(start < 0, position - carried, own - start) + 1, ends)
     if inverse is not None:
         live = position < count
         destination = tl.load(order + position, live, 0)
@@ -125,21 +138,22 @@ def _copy_out(
 
 def plan_count(plan: Plan, x: Strided) -> list[Strided]:
     blocks = triton.cdiv(x.numel, _BLOCK)
-    runs = result(plan, (blocks,), torch.int64)
-    plan.launch(_count_runs, blocks, x.data, runs.data, x.numel, _BLOCK)
-    return [runs]
+    runs, last_starts = (result(plan, (blocks,), torch.int64) for _ in range(2))
+    plan.launch(_count_runs, blocks, x.data, runs.data, last_starts.data, x.numel, _BLOCK)
+    return [runs, last_starts]
 
 
 def plan_write(
     plan: Plan, x: Strided, counts: bool, inverse: bool, windowed: bool
 ) -> list[Strided]:
     pointers = x.data, plan.tensor(torch.int64), plan.tensor(torch.int64), plan.tensor(x.data.dtype)
-    edges, ranks = (plan.tensor(torch.int64) if wanted else None for wanted in (counts, inverse))
+    lengths = [plan.tensor(torch.int64) if counts else None for _ in range(2)]
+    ranks = plan.tensor(torch.int64) if inverse else None
     filled = plan.tensor(torch.int32) if windowed else None
     length, blocks = triton.cdiv(x.numel, _WINDOWS), triton.cdiv(x.numel, _BLOCK)
     windows = Indexing(x).divisor(length)
     plan.launch(
-        _write_runs, blocks, *pointers, edges, ranks, filled, x.numel, windows, _WINDOWS, _BLOCK
+        _write_runs, blocks, *pointers, *lengths, ranks, filled, x.numel, windows, _WINDOWS, _BLOCK
     )
     if ranks and windowed:
         # A window's pairs rest in its own part of the inverse.
@@ -159,13 +173,15 @@ def unique_by_sorting(
     x: Tensor, inverse: bool, counts: bool
 ) -> tuple[Tensor, Tensor | None, Tensor | None]:
     values, order = x.flatten().sort()
-    runs_so_far = _count(values)[0].cumsum(0)
+    runs_in_blocks, last_starts = _count(values)
+    runs_so_far = runs_in_blocks.cumsum(0)
+    open_runs = last_starts[torch.searchsorted(runs_so_far, runs_so_far)] if counts else None
     windowed = inverse and len(values) in WINDOWED
     filled = order.new_zeros(_WINDOWS, dtype=torch.int32) if windowed else None
     ranks = order.new_empty(x.shape) if inverse else None
     runs = int(runs_so_far[-1])
     unique = values.new_empty(runs)
-    edges = order.new_empty(runs + 1) if counts else None
-    optional = (tensor for tensor in (edges, ranks, filled) if tensor is not None)
+    lengths = order.new_empty(runs) if counts else None
+    optional = (tensor for tensor in (lengths, open_runs, ranks, filled) if tensor is not None)
     _write(values, counts, inverse, windowed, extra=(order, runs_so_far, unique, *optional))
-    return unique, ranks, None if edges is None else edges.diff()
+    return unique, ranks, lengths
