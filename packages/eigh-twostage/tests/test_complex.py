@@ -25,24 +25,26 @@ TUNINGS = {
     "in registers": {},
     "by columns": {"direct": False},
     "by tiles": {"direct": False, "most_fused": 0},
+    "by tiles, then columns": {"direct": False, "most_fused": 32},
 }
-ROUTES = pytest.mark.parametrize("route", TUNINGS)
+SHORT_ROUTES = ["in registers", "by columns", "by tiles"]
 
 
 def solve_by(route, A, request):
-    # In complex128 the tiles' shares get a launch of their own, as they do in a large matrix.
-    fields = TUNINGS[route] | ({"longest_unsummed": 0} if A.dtype == torch.complex128 else {})
-    return solve(A, request, Tuning(describe(A.device), A.dtype.to_real(), **fields))
+    return solve(A, request, Tuning(describe(A.device), A.dtype.to_real(), **TUNINGS[route]))
 
 
 def plan(gpu, batch, n, dtype=torch.complex64, vectors=True):
     return batched_eigh.plan(GPUS[gpu], (batch, n, n), dtype, Request(True, 0, n, vectors))
 
 
-@ROUTES
 @pytest.mark.parametrize(
-    ("dtype", "n", "lower"),
-    [(DTYPES[0], 2, False), (DTYPES[1], 7, True), (DTYPES[0], 34, False)],
+    ("route", "dtype", "n", "lower"),
+    [
+        *((route, DTYPES[0], 2, False) for route in SHORT_ROUTES),
+        *((route, DTYPES[1], 7, True) for route in SHORT_ROUTES),
+        *((route, DTYPES[0], 35, False) for route in TUNINGS if route != "by tiles"),
+    ],
     ids=str,
 )
 def test_each_route_reads_only_the_named_triangle(device, dtype, route, n, lower):
@@ -60,7 +62,7 @@ def test_each_route_reads_only_the_named_triangle(device, dtype, route, n, lower
     kind=st.sampled_from(KINDS),
     exponent=st.integers(-30, 30),
     skipped=st.integers(0, 2),
-    route=st.sampled_from(list(TUNINGS)),
+    route=st.sampled_from(SHORT_ROUTES),
 )
 def test_any_subset_of_any_matrix_is_accurate(device, n, kind, exponent, skipped, route):
     A = hermitian_matrices(kind, n, scales=[10.0**exponent], device=device)
@@ -70,7 +72,7 @@ def test_any_subset_of_any_matrix_is_accurate(device, n, kind, exponent, skipped
     assert_eigvalsh_accurate(A, values, skipped)
 
 
-@ROUTES
+@pytest.mark.parametrize("route", SHORT_ROUTES)
 def test_nan_in_an_imaginary_part_fails_that_matrix_alone(device, route):
     A = hermitian_matrices("gaussian", 4, device=device)
     A.imag[0, 2, 1] = torch.nan
@@ -96,7 +98,7 @@ def test_catalogue(device, dtype, n):
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("n", [545, 1025], ids=["by columns", "by tiles"])
+@pytest.mark.parametrize("n", [545, 1100], ids=["by columns", "by tiles first"])
 def test_catalogue_of_large_pairs(device, dtype, kind, n):
     A = hermitian_matrices(kind, n, dtype=dtype, device=device)
     assert_eigh_accurate(A, *eigh(A))
@@ -113,7 +115,7 @@ def test_2100(device, kind):
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize(
     ("n", "route"),
-    [(5, "in registers"), (101, "in registers"), (70, "by columns"), (70, "by tiles")],
+    [(5, "in registers"), (101, "in registers"), (70, "by tiles, then columns")],
 )
 def test_every_kernel_under_the_sanitizer(device, dtype, n, route):
     A = hermitian_matrices("gaussian", n, dtype=dtype)

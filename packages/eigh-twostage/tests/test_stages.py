@@ -122,7 +122,7 @@ def test_dense_to_band_and_back(device, small, n):
         blocks = allocate_blocks(plan, a.batch, n - BAND, n - BAND, small.qr)
         reduce_to_band(plan, a, blocks, small)
         for block in blocks:
-            merge_t(plan, *block, small.qr)
+            merge_t(plan, block.v, block.t, small.qr)
         undo_band_reduction(plan, blocks, q, small)
 
     a, Q = run(stages, A, identity(A, n))

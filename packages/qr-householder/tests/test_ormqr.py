@@ -13,6 +13,11 @@ from registry.testing.tensors import assert_keeps_promises, opinfo, opinfo_sampl
 
 DTYPES = [torch.float32, torch.float64]
 FORMS = list(itertools.product([True, False], repeat=2))
+ROUTES = {
+    "registers": {},
+    "plain blocks": {"tallest_applied": 16},
+    "split blocks": {"tallest_applied": 16, "fewest_to_split": 0, "block": 64},
+}
 
 ormqr = registry.get("ormqr", impl="qr-householder")
 householder_product = registry.get("householder_product", impl="qr-householder")
@@ -51,10 +56,10 @@ def test_opinfo_samples(device, name, dtype):
 
 
 @pytest.mark.parametrize(("left", "transpose"), FORMS)
-@pytest.mark.parametrize("tallest_applied", [16, 128], ids=["blocks", "registers"])
-def test_all_four_forms(tuned, device, left, transpose, tallest_applied):
+@pytest.mark.parametrize("route", ROUTES)
+def test_all_four_forms(tuned, device, left, transpose, route):
     A = matrices(["gaussian", "zero_columns"], 75, 70, device=device)
-    check_ormqr(tuned("ormqr", tallest_applied=tallest_applied), A, 5, left, transpose)
+    check_ormqr(tuned("ormqr", **ROUTES[route]), A, 5, left, transpose)
 
 
 @settings(max_examples=10, deadline=None, derandomize=True, database=None)
@@ -71,13 +76,13 @@ def test_any_shape_kind_and_dtype(tuned, device, m, n, vectors, kind, form, dtyp
     check_ormqr(ours, matrices(kind, m, n, dtype=dtype, device=device), vectors, *form)
 
 
-@pytest.mark.parametrize("tallest_applied", [16, 128], ids=["blocks", "registers"])
+@pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize("weight", [2, 0.7], ids=["orthogonal", "not orthogonal"])
-def test_reflectors_that_geqrf_would_not_make(tuned, device, tallest_applied, weight):
+def test_reflectors_that_geqrf_would_not_make(tuned, device, route, weight):
     """torch's orthogonal parametrisation, for one, passes long vectors and a small tau."""
     A = 1000 * matrices("gaussian", 80, 72, device=device)
     tau = (weight / (1 + A.tril(-1).square().sum(-2)))[..., :67]
-    ours = tuned("householder_product", tallest_applied=tallest_applied)
+    ours = tuned("householder_product", **ROUTES[route])
     assert_as_accurate_as_lapack(ours, torch.linalg.householder_product, A, tau)
 
 
@@ -131,7 +136,7 @@ def test_catalogue_at_real_sizes(geqrf, device, dtype, m, n):
     packed, tau = geqrf(A)
     assert_factors_accurate(A, householder_product(packed, tau), packed[:, :n].triu())
     for form in FORMS:
-        check_ormqr(ormqr, A[:2], 200, *form)
+        check_ormqr(ormqr, A[:2], max(n, 200), *form)
 
 
 def test_opinfo_error_samples(device):

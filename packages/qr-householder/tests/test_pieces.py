@@ -54,7 +54,7 @@ def test_panels_merged_into_one_reflector_that_applies_q_transposed(device, m, w
             plan, a.block(k, k, columns=PANEL), tau.block(k, 0, PANEL), reflector.panel(k), tuning
         )
         apply_transposed(plan, reflector.panel(k), a.block(k, k + PANEL), tuning)
-    merge_t(plan, *reflector, tuning)
+    merge_t(plan, *planes, tuning)
     apply_transposed(plan, reflector, c, tuning)
     Replay(plan, device)(*tensors)
 

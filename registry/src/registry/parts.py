@@ -50,6 +50,17 @@ def scaled(x: tl.tuple, real: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
+def plus(x: tl.tuple, y: tl.tuple) -> tl.tuple:
+    return (x[0] + y[0],) if len(x) == 1 else (x[0] + y[0], x[1] + y[1])
+
+
+@triton.jit
+def real_product(x: tl.tuple, y: tl.tuple) -> tl.tensor:
+    """The real part of conj(x) y."""
+    return times(conjugate(x), y)[0]
+
+
+@triton.jit
 def times(x: tl.tuple, y: tl.tuple) -> tl.tuple:
     if len(x) == 1:
         return (x[0] * y[0],)

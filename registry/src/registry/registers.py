@@ -81,6 +81,15 @@ def reshape_to(x: gl.tensor, SHAPE: gl.constexpr, LAYOUT: gl.constexpr) -> gl.te
 
 
 @gluon.jit
+def sum_parts(x: gl.tuple, AXIS: gl.constexpr) -> gl.tuple:
+    """The sums of two tiles along an axis. Across warps they share their barriers."""
+    SHAPE: gl.constexpr = _collapsed(x[0].shape, AXIS)
+    LAYOUT: gl.constexpr = x[0].type.layout
+    sums = gl.split(gl.sum(gl.join(x[0], x[1]), AXIS))
+    return [reshape_to(part, SHAPE, LAYOUT) for part in sums]
+
+
+@gluon.jit
 def shift_left(x: gl.tensor, incoming: gl.tensor) -> gl.tuple:
     """The first column of a matrix, and the other columns followed by `incoming`.
 

@@ -64,7 +64,7 @@ def _apply_on_both_sides(plan: Plan, q: BlockReflector, a: Matrices, tuning: Tun
     parameters["FAST"] = tuning.fast
     x = allocate_operands(plan, a.batch, a.rows, BAND, tuning.qr.operands)
     overlaps = plan.allocate(a.data.dtype, a.batch * strips, BAND, BAND)
-    arguments = a, mirror, *q, partials, terms, x, overlaps, strips
+    arguments = a, mirror, q.v, q.t, partials, terms, x, overlaps, strips
     plan.launch(_form_x, overlaps.batch, *arguments, **parameters)
     overlaps = condense(plan, overlaps, a.batch)
     stream = tuning.band(writes=True)
@@ -72,7 +72,7 @@ def _apply_on_both_sides(plan: Plan, q: BlockReflector, a: Matrices, tuning: Tun
     plan.launch(
         _subtract,
         a.batch * strips * chunks.count,
-        *(a, *q, x, overlaps, overlaps.batch // a.batch, strips, *chunks),
+        *(a, q.v, q.t, x, overlaps, overlaps.batch // a.batch, strips, *chunks),
         **parameters | stream.parameters,
     )
 

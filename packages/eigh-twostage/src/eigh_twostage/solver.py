@@ -107,7 +107,7 @@ def _streamed(work: _Work, vectors: Matrices | None) -> Iterator[str]:
     reflectors = Reflectors.allocate(plan, batch, n, bool(vectors), tuning)
     with plan.scope():
         a = planes(plan, batch, padded, padded, tuning)
-        work.normalise_into(a, padded if tuning.fuses_columns(batch, n) else 0)
+        work.normalise_into(a, 0)
         yield "normalise"
         reduce_streamed(plan, a, work.tridiagonal, reflectors, tuning)
         yield "dense to tridiagonal"

@@ -44,9 +44,9 @@ class Tuning:
     longest_chunk: int = 2048
     """Both as in `qr_householder.tuning.Tuning`."""
     most_fused: int = 1024
-    """The largest n for which the streamed route may take one launch for each column."""
-    longest_unsummed: int = 2048
-    """With more rows, the streamed route spreads the sum of its shares over the GPU."""
+    """The streamed route may take one launch for each of this many last columns."""
+    passes_per_write: int = 3
+    """Up to 4. The streamed route's other passes only read, and redo the updates since."""
     workspace_cap: int = 2**33
 
     @classmethod
@@ -74,9 +74,21 @@ class Tuning:
         """Small tiles waste less at the edges, but leave more shares to add."""
         return 32 if n <= 512 else 64
 
-    def fuses_columns(self, batch: int, n: int) -> bool:
-        """That moves twice the bytes, and repeats the reflector's work for every 8 columns."""
-        return n <= self.most_fused and batch * n <= 24 * max(self.hardware.multiprocessors, 8)
+    def step_rows(self, batch: int, n: int) -> int:
+        """Rows for each program of its vector work. Each repeats the scalar work."""
+        return 32 if batch * n <= 128 * self.hardware.multiprocessors else 256
+
+    def streamed_pass(self, n: int) -> dict[str, int]:
+        return {"num_warps": self.streamed_tile(n) // 16, "maxnreg": self.registers(168)}
+
+    def first_fused(self, batch: int, n: int) -> int:
+        """The column from which the streamed route takes one launch for each, and not two.
+
+        That moves more bytes, and repeats the vector work for every 8 columns.
+        """
+        longest = min(self.most_fused, 24 * max(self.hardware.multiprocessors, 8) // batch)
+        tile = self.streamed_tile(n)
+        return 0 if n <= longest else tile * (-(-n // tile) - longest // tile)
 
     def band(self, writes: bool) -> Stream:
         """How the first stage walks down a strip. Writing takes more shared memory for each row."""

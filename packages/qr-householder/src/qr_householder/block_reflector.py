@@ -31,6 +31,8 @@ class BlockReflector(NamedTuple):
 
     v: Matrices
     t: Matrices
+    t_scale: Matrices | None = None
+    """For a T without a bound: the factor that the stored one lacks."""
 
     @classmethod
     def allocate(
@@ -58,7 +60,7 @@ class BlockReflector(NamedTuple):
 
     def transposed(self) -> "BlockReflector":
         """Q' = I - V T' V'."""
-        return BlockReflector(self.v, self.t.transposed())
+        return self._replace(t=self.t.transposed())
 
 
 class Projection(NamedTuple):
@@ -260,6 +262,7 @@ def _update(
     c: Matrices,
     v: Matrices,
     t: Matrices,
+    t_scale: Matrices,
     partials: Matrices,
     terms: tl.tensor,
     strips: tl.tensor,
@@ -279,6 +282,8 @@ def _update(
     weights = load_weights(
         source, None, v, t, partials, terms, matrix, strip, STRIP, WIDTH, ROWS, FAST
     )
+    if t_scale is not None:
+        weights *= load(t_scale, matrix, 0, 0)
     left = left_operand(weights, v)
     # Bottom up, because the rows that were read last are the likeliest to be in the cache.
     row = tl.arange(0, ROWS)[None, :]

@@ -15,7 +15,9 @@ def factor_panel(
 ) -> None:
     """Factors the column-major `panel` in place, and writes `tau` and the panel's `reflector`."""
     if panel.rows <= tuning.tallest_panel:
-        factor_tile(plan, panel, panel, tau, tuning.panel_tile(panel.rows), *reflector)
+        factor_tile(
+            plan, panel, panel, tau, tuning.panel_tile(panel.rows), reflector.v, reflector.t
+        )
     elif tuning.dtype == torch.float64:
         factor_tree_panel(plan, panel, tau, reflector, tuning, factor_panel)
     else:

@@ -56,7 +56,7 @@ def merge_t(
 ) -> None:
     """Completes `t`, whose diagonal blocks hold the T of each panel of `v`.
 
-    Given `tau`, it forms those blocks too. Each column of `tau` may serve several `v` in turn.
+    Given `tau`, it forms those blocks too.
     """
     if v.columns <= PANEL and not tau:
         return
@@ -89,10 +89,10 @@ def merge_t(
 @gluon.jit
 def _panel_t(t: Matrices, overlaps: Matrices, tau: Matrices, CHAINED: gl.constexpr) -> None:
     follow_previous(CHAINED)
-    panels, blocks = t.columns // _PANEL, overlaps.batch // tau.batch
+    panels = t.columns // _PANEL
     matrix, first = gl.program_id(0) // panels, gl.program_id(0) % panels * _PANEL
     own = first + gl.arange(0, _PANEL, gl.BlockedLayout([1], [32], [1], [0]))
-    taus = load(tau, matrix // blocks, matrix % blocks * t.columns + own, 0)
+    taus = load(tau, matrix, own, 0)
     start = address(overlaps, matrix, first, first)
     form_panel_t(t, first, start, overlaps.column_stride, matrix, taus, 1.0, _PANEL)
 

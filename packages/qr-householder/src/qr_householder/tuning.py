@@ -99,6 +99,8 @@ class Tuning:
     """Columns in an outer block. By default this follows the size."""
     fewest_to_align: int = 65
     """This many reflectors pay for a copy whose columns can be read in vectors."""
+    fewest_to_split: int = 512
+    """This many given reflectors, and vectors to apply them to, pay for splitting V."""
     longest_chunk: int = 2048
     """The rounding error of a running sum grows with its length."""
     workspace_cap: int = 2**30
@@ -160,6 +162,11 @@ class Tuning:
 
     def looks_ahead(self, batch: int, n: int) -> bool:
         return batch <= self.look_ahead_batch and n > 2 * self.widest_block
+
+    def for_given(self, batch: int, rows: int, reflectors: int, vectors: int) -> "Tuning":
+        """For reflectors in LAPACK's format, which cost two launches and a pass to split."""
+        pays = min(reflectors, vectors) >= self.fewest_to_split
+        return self if pays else replace(self, operands=self.dtype)
 
     @property
     def aside(self) -> "Tuning":

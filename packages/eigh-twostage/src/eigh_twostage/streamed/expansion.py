@@ -1,16 +1,14 @@
 """Turns the tridiagonal matrix's real eigenvectors into the complex matrix's."""
 
-import dataclasses
-
 import triton
 import triton.language as tl
 
 from eigh_twostage.streamed.reduction import Reflectors
 from eigh_twostage.tuning import Tuning
-from qr_householder.reflector_blocks import apply_blocks, unpack
+from qr_householder.ormqr import apply_q
 from registry.launch import Matrices, Plan
 from registry.launch.device import follow_previous, load
-from registry.parts import choose, load_parts, scaled, store_parts
+from registry.parts import load_parts, scaled, store_parts
 
 _BLOCK = 512
 
@@ -24,10 +22,8 @@ def undo_streamed(
     blocks = triton.cdiv(n * count, _BLOCK)
     plan.launch(_turn, batch * blocks, reflectors.phases, real, vectors.parts(), blocks, _BLOCK)
     interleaved = Matrices.column_major(vectors.parts()[0].data, batch, 2 * n, count)
-    below = interleaved.block(2, 0)
-    plain = dataclasses.replace(tuning.qr, operands=tuning.dtype)
     with plan.scope():
-        apply_blocks(plan, unpack(plan, reflectors.v, reflectors.tau, plain), below, plain)
+        apply_q(plan, reflectors.v, reflectors.tau, interleaved, interleaved, tuning.qr)
 
 
 @triton.jit
@@ -43,5 +39,5 @@ def _turn(
     matrix = tl.program_id(0) // blocks
     index = (tl.program_id(0) % blocks).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     row, column = index % real.rows, index // real.rows
-    phase = choose(row > 0, load_parts(phases, matrix, row - 1, 0, row > 0), (1.0, 0.0))
+    phase = load_parts(phases, matrix, row, 0)
     store_parts(vectors, matrix, row, column, scaled(phase, load(real, matrix, row, column)))

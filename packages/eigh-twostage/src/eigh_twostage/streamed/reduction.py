@@ -1,18 +1,20 @@
 """Householder tridiagonalisation with one or two launches for each column.
 
-Step k is A -= v w* + w v*, with p = tau A v and w = p - (tau v* p / 2) v. It is put off until step
-k + 1 forms its own A v, so each column costs one pass over the lower triangle.
+Reflector k gives A -= v w* + w v*, with p = tau A v and w = p - (tau v* p / 2) v. The next column's
+pass over the lower triangle applies that on its way, and only every few passes write the result.
 
-A few small matrices wait on launches, not on memory. Then each program forms the reflector for
+Few and short columns wait on launches, not on memory. Then each program does the whole `step` for
 itself, and goes on to the pass over some whole columns.
 """
 
+import math
 from typing import NamedTuple
 
 import triton
 
-from eigh_twostage.streamed.products import SHARES, add_shares, update_and_multiply
-from eigh_twostage.streamed.step import step
+from eigh_twostage.streamed.products import mirror, update_and_multiply
+from eigh_twostage.streamed.step import WARPS, step
+from eigh_twostage.streamed.table import SHARES, SUM_COLUMNS
 from eigh_twostage.tuning import Tuning
 from registry.launch import Matrices, Plan
 
@@ -20,7 +22,7 @@ _OWN_COLUMNS = 8
 
 
 class Reflectors(NamedTuple):
-    """Q, as real reflectors in LAPACK's format, and the parts of D. Both skip the first row."""
+    """Q, as real reflectors in LAPACK's format, and the parts of D."""
 
     v: Matrices | None
     tau: Matrices
@@ -28,9 +30,9 @@ class Reflectors(NamedTuple):
 
     @classmethod
     def allocate(cls, plan: Plan, batch: int, n: int, keep: bool, tuning: Tuning) -> "Reflectors":
-        v = plan.allocate(tuning.dtype, batch, 2 * n - 2, 2 * n - 2) if keep else None
-        tau = plan.allocate(tuning.dtype, batch, 2 * n - 2, 1)
-        return cls(v, tau, planes(plan, batch, n - 1, 1, tuning))
+        v = plan.allocate(tuning.dtype, batch, 2 * n, 2 * n) if keep else None
+        tau = plan.allocate(tuning.dtype, batch, 2 * n, 1)
+        return cls(v, tau, planes(plan, batch, n, 1, tuning))
 
 
 def planes(plan: Plan, batch: int, rows: int, columns: int, tuning: Tuning) -> tuple[Matrices, ...]:
@@ -45,29 +47,27 @@ def reduce_streamed(
     reflectors: Reflectors,
     tuning: Tuning,
 ) -> None:
-    """Overwrites `a`, which is padded with zeros to whole tiles.
-
-    It needs both triangles if `tuning.fuses_columns`, and otherwise the lower one.
-    """
+    """Destroys `a`, whose lower triangle is padded with zeros to whole tiles."""
     batch, n, size = tridiagonal.batch, tridiagonal.rows, a[0].rows
-    tile = tuning.streamed_tile(n)
-    tiles, tiling = size // tile, {"TILE": tile, "num_warps": tile**2 // 512}
-    own = _OWN_COLUMNS if tuning.fuses_columns(batch, n) else 0
+    tile, fused = tuning.streamed_tile(n), tuning.first_fused(batch, n)
+    tiles, results = size // tile, (tridiagonal, *reflectors)
     with plan.scope():
         table = planes(plan, batch, size, SHARES.value + tiles + 1, tuning)
-        first = shares = 0  # Where the last pass left its shares of A v.
-        for k in range(n):
+        sums = plan.allocate(tuning.dtype, batch, tiles * (tiles + 1), SUM_COLUMNS)
+        rows, period = tuning.step_rows(batch, n), tuning.passes_per_write
+        for k in range(fused and min(fused + 1, n)):
+            blocks, delayed = triton.cdiv(size - k // tile * tile, rows), k % period
+            work = k, 0, blocks, delayed, tile, rows, 0
+            plan.launch(step, batch * blocks, a, table, sums, *results, *work, num_warps=WARPS)
+            count = math.comb(tiles - (k + 1) // tile + 1, 2)
+            writes = int(delayed + 1 == period or k == fused)
+            arguments = a, table, sums, k, count, delayed + 1, writes, tile
+            plan.launch(update_and_multiply, batch * count, *arguments, **tuning.streamed_pass(n))
+        if fused < n:
+            rest = tuple(part.block(fused, fused) for part in a)
+            plan.launch(mirror, batch * (rest[0].rows // 32) ** 2, rest, 32)
+        for k in range(fused, n):
             rows = max(triton.next_power_of_2(size - k // tile * tile), 256)
-            strips = triton.cdiv(n - k, own) if own else 1
-            sizes = {"TILE": tile, "ROWS": rows, "OWN": own, "num_warps": 8 if rows <= 1024 else 16}
-            results = tridiagonal, *reflectors
-            plan.launch(step, batch * strips, a, table, *results, k, first, shares, strips, **sizes)
-            if own or k == n - 1:
-                first, shares = k % 2, 1
-                continue
-            first = (k + 1) // tile
-            count, shares = (tiles - first) * (tiles - first + 1) // 2, tiles - first + 1
-            plan.launch(update_and_multiply, batch * count, a, table, first, count, k % 2, **tiling)
-            if rows > tuning.longest_unsummed:
-                plan.launch(add_shares, batch * (tiles - first), table, first, **tiling)
-                shares = 1
+            strips = triton.cdiv(n - k, _OWN_COLUMNS)
+            work = k, fused, strips, 0, tile, rows, _OWN_COLUMNS
+            plan.launch(step, batch * strips, a, table, None, *results, *work, num_warps=WARPS)

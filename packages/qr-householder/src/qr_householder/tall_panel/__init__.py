@@ -49,7 +49,7 @@ def factor_tall_panel(
         plan.launch(
             _factor_stack,
             batch,
-            *(*gram(second=True), stack, state, tau, *reflector, overlaps.data),
+            *(*gram(second=True), stack, state, tau, reflector.v, reflector.t, overlaps.data),
             **tuning.panel_tile(stack.rows).parameters,
         )
         # Without partial sums to add up, the rows can be cut finer.
