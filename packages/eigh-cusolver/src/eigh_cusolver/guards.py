@@ -46,10 +46,10 @@ def scale_of(a: Tensor) -> Tensor:
 
 
 def reflect_flat(a: Tensor) -> Tensor:
-    """Replaces each scaled matrix whose entries are mostly alike by H A H. Returns H = I - u u'.
+    """Replaces each scaled matrix whose entries are mostly alike by H A H, where H = I - u u'.
 
-    Along sums of equal terms cuSOLVER's rounding errors add up, to over 5 times LAPACK's. Any other
-    matrix gets u = 0, since a sparse one would lose more than that by filling in.
+    Along sums of equal terms cuSOLVER's rounding errors add up, to over 5 times LAPACK's. Returns
+    u, which is 0 for any other matrix: a sparse one would lose more than that by filling in.
     """
     n = a.shape[-1]
     is_flat = torch.linalg.vector_norm(a, dim=(1, 2), keepdim=True) > n / 2

@@ -79,7 +79,7 @@ class Tuning:
         return 32 if batch * n <= 128 * self.hardware.multiprocessors else 256
 
     def streamed_pass(self, n: int) -> dict[str, int]:
-        return {"num_warps": self.streamed_tile(n) // 16, "maxnreg": self.registers(168)}
+        return {"num_warps": self.streamed_tile(n) ** 2 // 512, "maxnreg": self.registers(128)}
 
     def first_fused(self, batch: int, n: int) -> int:
         """The column from which the streamed route takes one launch for each, and not two.

@@ -1,5 +1,7 @@
 """QR of one panel of at most `PANEL` columns, of any height."""
 
+import dataclasses
+
 import torch
 
 from qr_householder.block_reflector import BlockReflector
@@ -14,6 +16,8 @@ def factor_panel(
     plan: Plan, panel: Matrices, tau: Matrices, reflector: BlockReflector, tuning: Tuning
 ) -> None:
     """Factors the column-major `panel` in place, and writes `tau` and the panel's `reflector`."""
+    # Vectors gain nothing here, and kernels would be compiled both with and without them.
+    tau = tau._replace(data=dataclasses.replace(tau.data, buffer_aligned=False))
     if panel.rows <= tuning.tallest_panel:
         factor_tile(
             plan, panel, panel, tau, tuning.panel_tile(panel.rows), reflector.v, reflector.t

@@ -87,6 +87,28 @@ def _speed_up_interpreter() -> None:
 
     block_type.__init__ = build_once
 
+    def reduce_by_slices(reduction: Any, tensors: Any) -> list[Any]:
+        """Triton's version calls the combining function for each single entry."""
+        rank = len(tensors[0].shape)
+        tensors, axis = reduction.unravel(tensors, reduction.axis)
+        slices = [
+            [reduction.to_tensor(part, x.dtype) for part in np.moveaxis(x.handle.data, axis, 0)]
+            for x in tensors
+        ]
+        total, *others = zip(*slices, strict=True)
+        for other in others:
+            combined = reduction.combine_fn.fn(*total, *other)
+            total = combined if isinstance(combined, tuple) else (combined,)
+        if not reduction.keep_dims:
+            return list(total)
+        shape = [1] * rank
+        if reduction.axis is not None:
+            shape = list(tensors[0].handle.data.shape)
+            shape[axis] = 1
+        return [reduction.to_tensor(x.handle.data.reshape(shape), x.dtype) for x in total]
+
+    interpreter.ReduceOps.generic_reduce = reduce_by_slices
+
 
 def _replace_gluon() -> None:
     """A layout says where values live, not what they are: without layouts, Gluon is Triton."""
