@@ -1,5 +1,7 @@
 """The interpreter accepts kernels that the compiler rejects."""
 
+import itertools
+
 import pytest
 import torch
 
@@ -36,8 +38,9 @@ def test_float64(gpu, shape):
     assert_compiles(batched_qr.plan(GPUS[gpu], shape, torch.float64, "reduced"))
 
 
-@pytest.mark.parametrize("gpu", GPUS)
-@pytest.mark.parametrize("m", [100, 1000])
+@pytest.mark.parametrize(
+    ("gpu", "m"), [*itertools.product(GPUS, [100, 500]), ("sm_86", 1000), ("sm_90", 1000)]
+)
 def test_ormqr(gpu, m):
     options, others = ((m, m), True, False), [(m, 1), (m, m)]
     assert_compiles(

@@ -16,7 +16,7 @@ FORMS = list(itertools.product([True, False], repeat=2))
 ROUTES = {
     "registers": {},
     "plain blocks": {"tallest_applied": 16},
-    "split blocks": {"tallest_applied": 16, "fewest_to_split": 0, "block": 64},
+    "split blocks": {"tallest_applied": 16, "least_split_work": 0, "block": 64},
 }
 
 ormqr = registry.get("ormqr", impl="qr-householder")
@@ -137,6 +137,15 @@ def test_catalogue_at_real_sizes(geqrf, device, dtype, m, n):
     assert_factors_accurate(A, householder_product(packed, tau), packed[:, :n].triu())
     for form in FORMS:
         check_ormqr(ormqr, A[:2], max(n, 200), *form)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", KINDS)
+def test_catalogue_with_split_reflectors(geqrf, device, kind):
+    A = matrices(kind, 1701, 1600, device=device)
+    packed, tau = geqrf(A)
+    assert_factors_accurate(A, householder_product(packed, tau), packed[:, :1600].triu())
+    check_ormqr(ormqr, A, 1500, *FORMS[KINDS.index(kind) % len(FORMS)])
 
 
 def test_opinfo_error_samples(device):

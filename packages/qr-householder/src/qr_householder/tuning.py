@@ -99,8 +99,8 @@ class Tuning:
     """Columns in an outer block. By default this follows the size."""
     fewest_to_align: int = 65
     """This many reflectors pay for a copy whose columns can be read in vectors."""
-    fewest_to_split: int = 512
-    """This many given reflectors, and vectors to apply them to, pay for splitting V."""
+    least_split_work: int = 2**31
+    """Products of this size, not counting one block each way, pay to split given reflectors."""
     longest_chunk: int = 2048
     """The rounding error of a running sum grows with its length."""
     workspace_cap: int = 2**30
@@ -165,8 +165,8 @@ class Tuning:
 
     def for_given(self, batch: int, rows: int, reflectors: int, vectors: int) -> "Tuning":
         """For reflectors in LAPACK's format, which cost two launches and a pass to split."""
-        pays = min(reflectors, vectors) >= self.fewest_to_split
-        return self if pays else replace(self, operands=self.dtype)
+        work = batch * rows * max(reflectors - 128, 0) * max(vectors - 128, 0)
+        return self if work >= self.least_split_work else replace(self, operands=self.dtype)
 
     @property
     def aside(self) -> "Tuning":
