@@ -1,4 +1,4 @@
-"""One pass over the lower triangle: the updates that it lacks, then A t for the next step.
+"""One pass over the lower triangle: the update of step k, then A t for the next step.
 
 The matrix and the vectors are padded to whole tiles. Each tile leaves a share of A t for its rows,
 and one for its columns.
@@ -9,7 +9,7 @@ import triton.language as tl
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-from eigh_twostage.streamed.table import ENERGIES, SHARES, TAILS, UPDATES
+from eigh_twostage.streamed.table import ENERGIES, SHARES, TAILS, V, W
 from registry.launch import Matrices
 from registry.launch.device import address, follow_previous, store
 from registry.parts import (
@@ -56,8 +56,6 @@ def update_and_multiply(
     sums: Matrices,
     k: gl.tensor,
     count: gl.tensor,
-    updates: gl.tensor,
-    writes: gl.tensor,
     TILE: gl.constexpr,
     CHAINED: gl.constexpr,
 ) -> None:
@@ -78,13 +76,10 @@ def update_and_multiply(
     tile = _read(a, matrix, row, column)
     t_down = _vector(table, matrix, rows, odd + TAILS, 0)
     t_across = _vector(table, matrix, columns, odd + TAILS, 1)
-    for update in range(updates):
-        v = 2 * update + UPDATES
-        v_down, w_down = _vector(table, matrix, rows, v, 0), _vector(table, matrix, rows, v + 1, 0)
-        v_across = _vector(table, matrix, columns, v, 1)
-        tile = updated(tile, v_down, w_down, v_across, _vector(table, matrix, columns, v + 1, 1))
-    if writes != 0:
-        store_parts(a, matrix, row, column, tile)
+    v_down, w_down = _vector(table, matrix, rows, V, 0), _vector(table, matrix, rows, W, 0)
+    v_across = _vector(table, matrix, columns, V, 1)
+    tile = updated(tile, v_down, w_down, v_across, _vector(table, matrix, columns, W, 1))
+    store_parts(a, matrix, row, column, tile)
 
     # A = L + L*, where L has half the diagonal.
     if i == j:

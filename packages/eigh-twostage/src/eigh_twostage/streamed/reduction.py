@@ -1,7 +1,7 @@
 """Householder tridiagonalisation with one or two launches for each column.
 
 Reflector k gives A -= v w* + w v*, with p = tau A v and w = p - (tau v* p / 2) v. The next column's
-pass over the lower triangle applies that on its way, and only every few passes write the result.
+pass over the lower triangle applies that on its way.
 
 Few and short columns wait on launches, not on memory. Then each program does the whole `step` for
 itself, and goes on to the pass over some whole columns.
@@ -54,14 +54,13 @@ def reduce_streamed(
     with plan.scope():
         table = planes(plan, batch, size, SHARES.value + tiles + 1, tuning)
         sums = plan.allocate(tuning.dtype, batch, tiles * (tiles + 1), SUM_COLUMNS)
-        rows, period = tuning.step_rows(batch, n), tuning.passes_per_write
+        rows = tuning.step_rows(batch, n)
         for k in range(fused and min(fused + 1, n)):
-            blocks, delayed = triton.cdiv(size - k // tile * tile, rows), k % period
-            work = k, 0, blocks, delayed, tile, rows, 0
+            blocks = triton.cdiv(size - k // tile * tile, rows)
+            work = k, 0, blocks, tile, rows, 0
             plan.launch(step, batch * blocks, a, table, sums, *results, *work, num_warps=WARPS)
             count = math.comb(tiles - (k + 1) // tile + 1, 2)
-            writes = int(delayed + 1 == period or k == fused)
-            arguments = a, table, sums, k, count, delayed + 1, writes, tile
+            arguments = a, table, sums, k, count, tile
             plan.launch(update_and_multiply, batch * count, *arguments, **tuning.streamed_pass(n))
         if fused < n:
             rest = tuple(part.block(fused, fused) for part in a)
@@ -69,5 +68,5 @@ def reduce_streamed(
         for k in range(fused, n):
             rows = max(triton.next_power_of_2(size - k // tile * tile), 256)
             strips = triton.cdiv(n - k, _OWN_COLUMNS)
-            work = k, fused, strips, 0, tile, rows, _OWN_COLUMNS
+            work = k, fused, strips, tile, rows, _OWN_COLUMNS
             plan.launch(step, batch * strips, a, table, None, *results, *work, num_warps=WARPS)

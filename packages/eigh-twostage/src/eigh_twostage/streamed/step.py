@@ -8,7 +8,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from eigh_twostage.streamed.products import updated
-from eigh_twostage.streamed.table import ENERGIES, SHARES, SQUARES, SUBDIAGONAL, TAILS, UPDATES
+from eigh_twostage.streamed.table import ENERGIES, SHARES, SQUARES, SUBDIAGONAL, TAILS, V, W
 from qr_householder.reflector import in_lapack_format, reflect
 from registry.floats import quotient
 from registry.launch import Matrices
@@ -36,24 +36,6 @@ def _polar(z: gl.tuple) -> gl.tuple:
     """|z| and z / |z|, or 0 and 1 if z is negligible."""
     length = gl.abs(reflect(gl.zeros_like(z[0]), real_product(z, z))[0])
     return length, choose(length != 0, [quotient(part, length) for part in z], (1.0, 0.0))
-
-
-@gluon.jit
-def _column(
-    a: gl.tuple,
-    table: gl.tuple,
-    matrix: gl.tensor,
-    row: gl.tensor,
-    k: gl.tensor,
-    delayed: gl.tensor,
-) -> gl.tuple:
-    """A e: column k, with the updates that the stored matrix lacks."""
-    column = load_parts(a, matrix, row, k)
-    LAYOUT: gl.constexpr = row.type.layout
-    vector = indices((1, SHARES - UPDATES), 1, LAYOUT)
-    vectors = load_parts(table, matrix, row, vector + UPDATES, vector < 2 * delayed)
-    partners = load_parts(table, matrix, k, (vector ^ 1) + UPDATES, vector < 2 * delayed)
-    return plus(column, sum_parts(times(vectors, scaled(conjugate(partners), -1)), 1))
 
 
 @gluon.jit
@@ -131,13 +113,12 @@ def step(
     k: gl.tensor,
     start: gl.tensor,
     programs: gl.tensor,
-    delayed: gl.tensor,
     TILE: gl.constexpr,
     ROWS: gl.constexpr,
     OWN: gl.constexpr,
     CHAINED: gl.constexpr,
 ) -> None:
-    """The `programs` of a matrix share its rows. The stored matrix lacks `delayed` updates.
+    """The `programs` of a matrix share its rows.
 
     With `OWN`, each takes all the rows instead, and goes on to the pass over that many columns.
     Step `start` finds the matrix up to date, and has no reflector to apply.
@@ -154,8 +135,8 @@ def step(
     t = load_parts(table, matrix, row, before + TAILS, k > start)
     alpha = load_parts(table, matrix, once, SUBDIAGONAL, k > start)
     turned = choose(k > 0, load_parts(phases, matrix, once - 1, 0, k > 0), (1.0, 0.0))
+    column, diagonal = load_parts(a, matrix, row, k), load_parts(a, matrix, once, k)
     if OWN:
-        column, diagonal = load_parts(a, matrix, row, k), load_parts(a, matrix, once, k)
         own = k + 1 + part * OWN + indices((1, OWN), 1, LAYOUT)
         tile = load_parts(a, matrix, row, own)
         product_k = load_parts(table, matrix, once, before + SHARES, k > start)
@@ -163,8 +144,6 @@ def step(
         product = only((row >= k) & (row < n), product)
         squares, energy = sum_parts((real_product(t, t), real_product(t, product)), 0)
     else:
-        column = _column(a, table, matrix, row, k, delayed)
-        diagonal = _column(a, table, matrix, once, k, delayed)
         product, product_k, squares, energy = _add_terms(table, sums, matrix, row, k, TILE)
 
     length, phase = _polar(alpha)
@@ -185,8 +164,8 @@ def step(
         share = sum_parts(times(conjugate(tile), tail), 0)
         store_parts(table, matrix, own, now + SHARES, share)
     else:
-        store_parts(table, matrix, row, 2 * delayed + UPDATES, v)
-        store_parts(table, matrix, row, 2 * delayed + 1 + UPDATES, w)
+        store_parts(table, matrix, row, V, v)
+        store_parts(table, matrix, row, W, w)
         squares = gl.sum(real_product(tail, tail), 0, keep_dims=True)
         store(sums, matrix, once - k + part, now + SQUARES, squares)
     # Step 0 records the identity, and the zero past the subdiagonal's end.

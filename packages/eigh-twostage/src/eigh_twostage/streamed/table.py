@@ -7,13 +7,9 @@ even steps and one for the odd.
 
 from triton.experimental.gluon import language as gl
 
-MOST_DELAYED = 4
-
 # Columns of the complex table, which has a row for each of the matrix's.
 TAILS, SUBDIAGONAL = gl.constexpr(0), gl.constexpr(2)
-UPDATES = gl.constexpr(3)
-"""v and w of each step whose update the matrix still lacks."""
-SHARES = gl.constexpr(UPDATES.value + 2 * MOST_DELAYED)
+V, W, SHARES = gl.constexpr(3), gl.constexpr(4), gl.constexpr(5)
 
 # Columns of the real one, which has a row for each program: terms of t* t and of t* A t.
 SQUARES, ENERGIES, SUM_COLUMNS = gl.constexpr(0), gl.constexpr(2), 4
