@@ -30,9 +30,10 @@ def bisect(
 ) -> None:
     """Fills `values` with the original matrix's eigenvalues from index `first` on."""
     # With lanes to spare, each round cuts an interval at several points.
-    points = tuning.warps_for(values.batch * values.rows)
+    points = tuning.bisection_points(values.batch * values.rows)
+    warps = min(points, 4)
     # Otherwise a lane takes two eigenvalues, which share its loads.
-    each = 64 if points == 1 and values.rows > 32 else 32
+    each = 64 if points == 1 and values.rows > 32 else 32 * warps // points
     bits = 3 - math.log2(torch.finfo(values.data.dtype).eps)
     plan.launch(
         _bisect,
@@ -40,7 +41,7 @@ def bisect(
         *(tridiagonal, scaling, info, values, first, math.ceil(bits / math.log2(points + 1))),
         VALUES=each,
         POINTS=points,
-        num_warps=points,
+        num_warps=warps,
     )
 
 
@@ -96,7 +97,7 @@ def _bisect(
     # The axes are (eigenvalue, point, row of the matrix).
     SHAPE: gl.constexpr = (VALUES, POINTS, 16)
     LAYOUT: gl.constexpr = gl.BlockedLayout(
-        [1] * 3, [32 // POINTS, POINTS, 1], [POINTS, 1, 1], [2, 1, 0]
+        [1] * 3, [32 // POINTS, POINTS, 1], [gl.num_warps(), 1, 1], [2, 1, 0]
     )
     follow_previous(CHAINED)
     tiles = gl.cdiv(values.rows, VALUES)

@@ -43,10 +43,9 @@ class Tuning:
     tallest_tile: int = 1024
     longest_chunk: int = 2048
     """Both as in `qr_householder.tuning.Tuning`."""
-    most_fused: int = 1024
-    """The streamed route may take one launch for each of this many last columns."""
-    passes_per_write: int = 3
-    """Up to 4. The streamed route's other passes only read, and redo the updates since."""
+    most_fused: int | None = None
+    """The streamed route may take one launch for each of this many last columns. By default they
+    are as long as the registers allow."""
     workspace_cap: int = 2**33
 
     @classmethod
@@ -86,7 +85,8 @@ class Tuning:
 
         That moves more bytes, and repeats the vector work for every 8 columns.
         """
-        longest = min(self.most_fused, 24 * max(self.hardware.multiprocessors, 8) // batch)
+        most = 4096 // self.dtype.itemsize if self.most_fused is None else self.most_fused
+        longest = min(most, 24 * max(self.hardware.multiprocessors, 8) // batch)
         tile = self.streamed_tile(n)
         return 0 if n <= longest else tile * (-(-n // tile) - longest // tile)
 
@@ -145,6 +145,11 @@ class Tuning:
     def warps_for(self, eigenvalues: int) -> int:
         """Warps that share the work on 32 of this many eigenvalues, so that the GPU is full."""
         return 8 if eigenvalues < 32 * 8 * self.hardware.multiprocessors else 1
+
+    def bisection_points(self, eigenvalues: int) -> int:
+        """Lanes that share the work on each of this many eigenvalues."""
+        is_few = eigenvalues <= 16 * self.hardware.multiprocessors
+        return 32 if is_few else self.warps_for(eigenvalues)
 
     def workspace_limit(self, input_bytes: int) -> int:
         """A batch that would need more runs in slices."""
