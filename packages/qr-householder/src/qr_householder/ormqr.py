@@ -33,8 +33,7 @@ def apply_q(
     # Here a pass over the matrix applies a block of reflectors, and not a panel.
     work = with_aligned_columns(plan, target, tau.rows * PANEL // tuning.widest_block, tuning)
     if source:
-        copy(plan, source, work)
-        apply_blocks(plan, blocks, work, tuning, transposed)
+        apply_blocks(plan, blocks, work, tuning, transposed, source)
     else:
         form_q(plan, blocks, work, tuning)
     copy(plan, work, target)

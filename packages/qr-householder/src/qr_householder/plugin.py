@@ -25,7 +25,7 @@ def needs_products(problem: Problem) -> str | None:
 
 def _geqrf_should_run(problem: Problem) -> str | None:
     *batch, m, n = problem.shape
-    if math.prod(batch) == 1 and n <= 3 and 2**13 < m < 2**17:
+    if math.prod(batch) == 1 and n <= 3 and 2**15 // problem.dtype.itemsize < m < 2**17:
         return "torch needs fewer launches for one matrix this thin"
     return slow_when_interpreted(problem)
 

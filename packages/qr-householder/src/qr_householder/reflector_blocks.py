@@ -1,7 +1,7 @@
 """All of Q as a list of block reflectors. Each acts on the rows from its first column on."""
 
 from qr_householder.block_reflector import BlockReflector, apply_transposed
-from qr_householder.copying import fill_identity
+from qr_householder.copying import copy, fill_identity
 from qr_householder.tuning import Tuning
 from registry.launch import Matrices, Plan
 
@@ -20,11 +20,21 @@ def allocate_blocks(
 
 
 def apply_blocks(
-    plan: Plan, blocks: list[BlockReflector], c: Matrices, tuning: Tuning, transposed: bool = False
+    plan: Plan,
+    blocks: list[BlockReflector],
+    c: Matrices,
+    tuning: Tuning,
+    transposed: bool = False,
+    source: Matrices | None = None,
 ) -> None:
-    """C = Q C or Q'C, in place."""
+    """C = Q source or Q' source. By default it is in place."""
+    source = source or c
+    # A single block can copy on its way.
+    if len(blocks) != 1:
+        copy(plan, source, c)
+        source = c
     for top, block in _in_order(blocks, transposed):
-        apply_transposed(plan, block, c.block(top, 0), tuning)
+        apply_transposed(plan, block, c.block(top, 0), tuning, source.block(top, 0))
 
 
 def form_q(plan: Plan, blocks: list[BlockReflector], q: Matrices, tuning: Tuning) -> None:
