@@ -94,7 +94,9 @@ def _replace_kernels(library: torch.library.Library) -> list[Any]:
 def _overloads(operator: AtenOperator) -> Iterator[tuple[str, Callable[..., Any]]]:
     compute: Callable[..., Any] = functools.partial(operator.kernel, _run)
     if operator.only_translates:
-        compute = _remembering(operator)
+        compute = _remembering(operator.kernel)
+    if operator.around:
+        compute = functools.partial(operator.around, compute)
     yield operator.name, compute
     if operator.out:
         packet = operator.name.partition(".")[0]
@@ -103,10 +105,9 @@ def _overloads(operator: AtenOperator) -> Iterator[tuple[str, Callable[..., Any]
         yield f"{packet}.{operator.out}", functools.partial(_compute_into, compute, outs)
 
 
-def _remembering(operator: AtenOperator) -> Callable[..., Any]:
+def _remembering(translate: Callable[..., Any]) -> Callable[..., Any]:
     """A repeated call goes straight to its route, which shows in the time of a small one."""
     known: dict[Any, Route] = {}
-    finish = operator.finish
 
     def compute(x: Tensor, *args: Any, **kwargs: Any) -> Any:
         others = dumps((args, kwargs), PLAIN_FORMAT)
@@ -114,11 +115,10 @@ def _remembering(operator: AtenOperator) -> Callable[..., Any]:
         if (route := known.get(key)) is None:
             if len(known) >= CACHED_ROUTES:
                 known.clear()
-            route = known[key] = operator.kernel(_route, x, *args, **kwargs)[1]
+            route = known[key] = translate(_route, x, *args, **kwargs)[1]
         if route.name == FALLBACK:
             raise LeftToTorch
-        result = route.function(x, *route.values or ())
-        return finish(result) if finish else result
+        return route.function(x, *route.values or ())
 
     return compute
 

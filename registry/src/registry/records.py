@@ -111,8 +111,8 @@ class AtenOperator(NamedTuple):
     only_translates: bool = False
     """`kernel` passes on its tensor and plain data to an op that `takes_options`, and returns the
     result untouched. It then runs only once for each layout and set of arguments."""
-    finish: Callable[[Any], Any] | None = None
-    """Is then applied to each result."""
+    around: Callable[..., Any] | None = None
+    """`around(translated, *args, **kwargs)` then does what each call needs besides."""
 
 
 class LeftToTorch(Exception):

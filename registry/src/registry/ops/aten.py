@@ -5,6 +5,7 @@ dispatcher leaves out arguments that have their default value.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -29,17 +30,17 @@ def _eigh(run: Run, A: Tensor, UPLO: str = "L", compute_v: bool = True) -> Any:
     return run("eigh", A, UPLO) if compute_v else (run("eigvalsh", A, UPLO), A.new_empty(0))
 
 
-def _unique(
-    run: Run, x: Tensor, sorted: bool = True, inverse: bool = False, counts: bool = False
+def _with_all_three_results(
+    unique: Run, x: Tensor, sorted: bool = True, inverse: bool = False, counts: bool = False
 ) -> tuple[Tensor, ...]:
-    results = run("unique", x, sorted, inverse, counts)
+    results = unique(x, sorted, inverse, counts)
     values, *extras = results if inverse or counts else (results,)
     unwanted = functools.partial(x.new_empty, 0, dtype=torch.int64)
     return values, extras[0] if inverse else unwanted(), extras[-1] if counts else unwanted()
 
 
 EIGH = (AtenOperator("_linalg_eigh", "eigenvalues", _eigh),)
-UNIQUE = (AtenOperator("_unique2", None, _unique),)
+UNIQUE = (same_arguments("unique", "_unique2", None)[0]._replace(around=_with_all_three_results),)
 
 
 def _resize(op: str, exact: bool, run: Run, x: Tensor, size: list[int], *rest: Any) -> Any:
@@ -55,12 +56,21 @@ def _resize(op: str, exact: bool, run: Run, x: Tensor, size: list[int], *rest: A
     return run(op, x, *input_sizes, None, scales, **variant)
 
 
+def _with_contiguous_result(
+    backward: Run, grad: Tensor, size: list[int], input_size: list[int], *scales: Any
+) -> Tensor:
+    """Reorders the smaller of the two tensors."""
+    if grad.numel() < math.prod(input_size):
+        grad = grad.contiguous()
+    return backward(grad, size, input_size, *scales).contiguous()
+
+
 def resizing(op: str) -> tuple[AtenOperator, ...]:
     out = "grad_input" if op.endswith("_backward") else "out"
     names = [op, "_" + op.replace("nearest", "nearest_exact")] if "nearest" in op else [op]
     # This is the one pass in which torch drops a channels-last format.
-    finish = Tensor.contiguous if op == "upsample_nearest3d_backward" else None
+    around = _with_contiguous_result if op == "upsample_nearest3d_backward" else None
     return tuple(
-        AtenOperator(name, out, functools.partial(_resize, op, name != op), True, finish)
+        AtenOperator(name, out, functools.partial(_resize, op, name != op), True, around)
         for name in names
     )
