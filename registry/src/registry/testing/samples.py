@@ -81,9 +81,9 @@ def _resize_backward(x: Tensor, **keywords: Any) -> Tensor:
     return gradient
 
 
-def _volume_backward(A: Tensor) -> Tensor:
+def _volume_backward(A: Tensor, depth: int) -> Tensor:
     grad = A.view(1, 2, 2, 4, 2).contiguous(memory_format=torch.channels_last_3d)
-    return torch.ops.aten.upsample_nearest3d_backward(grad, [2, 4, 2], [1, 2, 2, 2, 2])
+    return torch.ops.aten.upsample_nearest3d_backward(grad, [2, 4, 2], [1, 2, depth, 2, 2])
 
 
 def _istft(A: Tensor) -> Tensor:
@@ -126,7 +126,8 @@ TORCH_CALLS: dict[str, tuple[str, Callable[[Tensor], Any]]] = {
         "upsample_nearest2d_backward",
         lambda A: _resize_backward(A[None], size=(8, 3), mode="nearest-exact"),
     ),
-    "volume-backward": ("upsample_nearest3d_backward", _volume_backward),
+    "volume-backward": ("upsample_nearest3d_backward", lambda A: _volume_backward(A, 2)),
+    "shrunk-volume-backward": ("upsample_nearest3d_backward", lambda A: _volume_backward(A, 5)),
     "istft": ("unfold_backward", _istft),
 }
 """Plain torch on a float tensor of 2 x 4 x 4, and the op that it reaches under `override`."""
