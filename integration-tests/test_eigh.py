@@ -152,7 +152,7 @@ def test_selection_on_an_h100(op, dtype, n, winner):
 
 
 def test_speed_alone_does_not_make_eigh_ex_wait():
-    problem = Problem((2048, 2048), torch.complex128, Hardware("cuda", 90, 132))
+    problem = Problem((6144, 6144), torch.complex128, Hardware("cuda", 90, 132))
     winners = [select(installed(), op, problem, None).winner for op in ("eigh", "eigh_ex")]
     assert winners == ["eigh-cusolver", "eigh-twostage"]
 

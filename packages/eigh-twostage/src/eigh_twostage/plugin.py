@@ -36,8 +36,7 @@ def _should_run(problem: Problem) -> str | None:
 
 
 def _should_run_if_it_may_wait(problem: Problem) -> str | None:
-    *batch, _, n = problem.shape
-    if problem.dtype == torch.complex128 and n > (1024 if math.prod(batch) == 1 else 3072):
+    if problem.dtype == torch.complex128 and problem.shape[-1] > 5120:
         return "cuSOLVER is faster on a complex128 matrix of this size"
     return _should_run(problem)
 

@@ -32,8 +32,9 @@ class Tuning(NamedTuple):
     fewest_along: int = 8
     """Threads side by side in one slice, which then read whole cache lines."""
     plenty_of_slices: int = 2**16
+    """From this many neighbouring slices on, threads do not share one."""
     most_each: int = 2
-    """From that many slices on, a thread with too few terms to keep the memory busy takes more."""
+    """From that many others on, a thread with too few terms to keep the memory busy takes more."""
     registers: int = 128
     """Without vectors a thread has less in flight, so twice the programs get half of these."""
 
@@ -44,15 +45,17 @@ def _tile(
     """The threads across slices and along each, and the terms that each loads in a step."""
     threads = 32 * tuning.warps
     along = min(next_power_of_2(cdiv(terms, tuning.unroll)), threads)
-    if across:
+    plenty = slices >= tuning.plenty_of_slices
+    if across and plenty:
+        along = 1
+    elif across:
         # Threads that a short slice cannot use take more slices.
         along = threads // min(next_power_of_2(slices), max(tuning.widest_across, threads // along))
     else:
         shared = next_power_of_2(cdiv(terms, 2 if vector_bytes == VECTOR_BYTES else 4))
         along = max(along, min(shared, tuning.fewest_along))
     unroll = min(tuning.unroll, next_power_of_2(cdiv(terms, along)))
-    plenty = not across and slices >= tuning.plenty_of_slices
-    each = min(tuning.unroll // unroll, tuning.most_each) if plenty else 1
+    each = min(tuning.unroll // unroll, tuning.most_each) if plenty and not across else 1
     return threads // along * each, along, unroll
 
 

@@ -99,7 +99,7 @@ class Tuning:
     """Columns in an outer block. By default this follows the size."""
     fewest_to_align: int = 65
     """This many reflectors pay for a copy whose columns can be read in vectors."""
-    least_split_work: int = 2**31
+    least_split_work: int = 2**27
     """Products of this size, not counting one block each way, pay to split given reflectors."""
     longest_chunk: int = 2048
     """The rounding error of a running sum grows with its length."""
@@ -178,7 +178,7 @@ class Tuning:
         """The columns of C in each program, and how it walks the rows, for a reflector's width."""
         multiprocessors = self.hardware.multiprocessors
         if self.operands != SPLIT:
-            if batch * columns <= 16 * multiprocessors:
+            if batch * columns <= (16 if self.dtype == torch.float64 else 4) * multiprocessors:
                 return 16, self._stream(64, 4, 2, 3 * multiprocessors, 128)
             return 64, self._stream(32, 4, 3, 2 * multiprocessors, 128)
         if width > 64:
