@@ -29,9 +29,13 @@ def ours(op):
     return registry.get(op, impl="ops-reduce")
 
 
-def in_parts(op):
+def as_if_plenty(op):
+    return in_parts(op, IN_PARTS._replace(plenty_of_slices=1))
+
+
+def in_parts(op, tuning=IN_PARTS):
     return lambda x, dim, correction=1, keepdim=False: variance(
-        op, IN_PARTS, x, tuple(sorted(dim)), correction, keepdim
+        op, tuning, x, tuple(sorted(dim)), correction, keepdim
     )
 
 
@@ -62,7 +66,7 @@ def test_random_shapes_strides_dims_and_dtypes(device, seed):
     x = random_view(rng, shape, rng.choice(FLOATS), device)
     dim = rng.sample(range(x.ndim), rng.randint(1, x.ndim))
     options = {"correction": rng.choice([0, 1, 1.5, -2]), "keepdim": rng.random() < 0.5}
-    function = rng.choice([ours, in_parts])(op)
+    function = rng.choice([ours, in_parts, as_if_plenty])(op)
     assert_matches_float64(function(x, dim, **options), op, x, dim, **options)
 
 
