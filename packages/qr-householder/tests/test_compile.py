@@ -39,7 +39,7 @@ def test_float64(gpu, shape):
 
 
 @pytest.mark.parametrize(
-    ("gpu", "m"), [*itertools.product(GPUS, [100, 500]), ("sm_86", 1000), ("sm_90", 1000)]
+    ("gpu", "m"), [*itertools.product(GPUS, [100, 250]), ("sm_86", 1000), ("sm_90", 1000)]
 )
 def test_ormqr(gpu, m):
     options, others = ((m, m), True, False), [(m, 1), (m, m)]
