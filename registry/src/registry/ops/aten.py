@@ -18,12 +18,12 @@ Run = Callable[..., Any]
 
 
 def same_arguments(
-    op: str, name: str, out: str | None, only_translates: bool = True
+    op: str, name: str, out: str | None, only_translates: bool = True, around: Run | None = None
 ) -> tuple[AtenOperator]:
     def kernel(run: Run, *args: Any, **kwargs: Any) -> Any:
         return run(op, *args, **kwargs)
 
-    return (AtenOperator(name, out, kernel, only_translates),)
+    return (AtenOperator(name, out, kernel, only_translates, around),)
 
 
 def _eigh(run: Run, A: Tensor, UPLO: str = "L", compute_v: bool = True) -> Any:
@@ -40,7 +40,7 @@ def _with_all_three_results(
 
 
 EIGH = (AtenOperator("_linalg_eigh", "eigenvalues", _eigh),)
-UNIQUE = (same_arguments("unique", "_unique2", None)[0]._replace(around=_with_all_three_results),)
+UNIQUE = same_arguments("unique", "_unique2", None, around=_with_all_three_results)
 
 
 def _resize(op: str, exact: bool, run: Run, x: Tensor, size: list[int], *rest: Any) -> Any:
