@@ -139,6 +139,24 @@ def test_walking_down_the_rows_changes_nothing(device, seed):
     assert_agrees(walked, apart, options["mode"])
 
 
+@pytest.mark.parametrize("seed", cases(24))
+def test_the_backward_walk_may_go_by_rows_or_by_slices(device, seed):
+    rng = random.Random(3000 + seed)
+    x, options = random_problem(rng, device, FLOATS)
+    grad = random_view(rng, F.interpolate(x, **options).shape, x.dtype, device)
+    if rng.random() < 0.4:
+        grad = grad.movedim(1, -1).contiguous().movedim(-1, 1)
+    problem = grad, Resize(x.shape, grad.shape, None), rng.random() < 0.5
+    by_rows, by_slices = (
+        upsample_backward.backward(options["mode"] == "bilinear", tuning, *problem)
+        for tuning in (
+            upsample_backward.Tuning(narrowest_bytes=0),
+            upsample_backward.Tuning(narrowest_bytes=10**6, fewest_items=rng.choice([1, 40])),
+        )
+    )
+    torch.testing.assert_close(by_slices, by_rows)
+
+
 def assert_is_the_transpose(x, **options):
     """<up(x), g> = <x, down(g)>, which fails if a reader is lost or counted twice."""
     result = interpolate(x.requires_grad_(), **options)
@@ -169,7 +187,7 @@ def test_an_axis_too_long_for_float32_to_count(device, mode, inputs, outputs):
 def test_windows_wider_than_the_taps_in_registers(device, linear, shape):
     resize = Resize(shape, (*shape[:2], *(7, 5, 11)[5 - len(shape) :]), None)
     grad = random_tensor(resize.output, torch.float64, device)
-    narrow = upsample_backward.Tuning(most_columns=2, most_threads=2, most_layers=1)
+    narrow = upsample_backward.Tuning(most_columns=2, most_threads=2, most_taps=2)
     results = [
         upsample_backward.backward(linear, tuning, grad, resize, False)
         for tuning in (upsample_backward.Tuning(), narrow)

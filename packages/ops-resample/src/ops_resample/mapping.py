@@ -38,6 +38,15 @@ class Mapping(NamedTuple):
     """Along this axis, in the tensor that the kernel reads."""
 
 
+def _top_bit(outputs: int) -> int:
+    return 2 << (outputs >> 20).bit_length()
+
+
+def unchanged(size: int, stride: int) -> Mapping:
+    """For an axis that is not resized."""
+    return Mapping(size, size, float64_bits(1.0), 0.0, 0.0, 1, 1.0, _top_bit(size), stride)
+
+
 def most_readers(axis: Mapping, linear: bool) -> int:
     """A bound on the outputs that read one input pixel."""
     (scale,) = struct.unpack("<d", struct.pack("<q", axis.scale))
@@ -79,7 +88,7 @@ def mappings(
                 back=0.5 * (centres and linear),
                 identity=int(identity),
                 inverse=1.0 if identity else 1 / float(scale) if scale else 0.0,
-                top_bit=2 << (outputs >> 20 if scale else outputs).bit_length(),
+                top_bit=_top_bit(outputs) if scale else 2 << outputs.bit_length(),
                 # A known unit stride puts a neighbour's distance into the load instruction.
                 stride=tl.constexpr(1) if strides[axis] == 1 else strides[axis],
             )

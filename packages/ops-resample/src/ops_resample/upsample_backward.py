@@ -21,9 +21,10 @@ from ops_resample.mapping import (
     mappings,
     most_readers,
     position_dtype,
+    unchanged,
     weight_of,
 )
-from ops_resample.walk import Place, Walk, operands, place, plan_walk
+from ops_resample.walk import Place, Walk, operands, place, plan_walk, stacked
 from registry.launch import Plan
 from registry.launch.indexing import prefetch, store_rounded, tile, widen
 from registry.launch.strided import Indexing, Strided, planned
@@ -42,9 +43,12 @@ class Tuning(NamedTuple):
     most_columns: int = 6
     """Of a window, for one thread. Wider windows are spread over threads."""
     most_threads: int = 32
-    most_layers: int = 2
-    narrowest: int = 4
-    """Threads walk across narrower rows, where they would otherwise crowd into few columns."""
+    most_taps: int = 16
+    """Of a window's columns in all its layers, for one thread."""
+    narrowest_bytes: int = 64
+    """Threads that walked down narrower rows would write parts of cache lines. They walk through
+    the depth instead or, for images, from one image to the next."""
+    fewest_items: int = 1024
 
 
 # Overlapping 16-bit taps leave few bytes in flight. Elsewhere prefetching can cost a third.
@@ -117,8 +121,7 @@ def _finish_rows(
     """Stores the rows before `until`. `upper` holds the sums for `row`, `lower` for the next."""
     while row < until:
         if row >= here.first:
-            down = row if walk.transposed else row * walk.row_items.value
-            down = down.to(gl.int64) * target.shape[2]
+            down = (row * walk.row_items.value).to(gl.int64) * target.shape[2]
             store_rounded(target + down, gl.sum(upper, 1, keep_dims=True), here.live)
         row, upper, lower = row + 1, lower, gl.zeros_like(lower)
     return row, upper, lower
@@ -193,7 +196,8 @@ def _gather(
 def _window(depth: Mapping | None, width: Mapping, linear: bool, tuning: Tuning) -> Window:
     deep, wide = most_readers(depth, linear) if depth else 1, most_readers(width, linear)
     threads = min(next_power_of_2(cdiv(wide, tuning.most_columns)), tuning.most_threads)
-    layers, columns = min(deep, tuning.most_layers), min(cdiv(wide, threads), tuning.most_columns)
+    columns = min(cdiv(wide, threads), tuning.most_columns)
+    layers = min(deep, tuning.most_taps // columns)
     column_groups = cdiv(wide, columns * threads)
     groups = column_groups * cdiv(deep, layers)
     constants = tl.constexpr(layers), tl.constexpr(columns), tl.constexpr(threads)
@@ -210,22 +214,25 @@ def plan_backward(
     narrow = linear and dtype.itemsize == 2 and not tensors.channels_last
     tuning = tuning or (_FOR_NARROW_TAPS if narrow else Tuning())
     depth, height, width = mappings(resize, linear, variant, dtype, tensors.source.strides)
-    *outer, rows, columns = out.shape
-    transposed = not tensors.channels_last and columns < tuning.narrowest and rows > 4 * columns
     if resize.input[-1] == resize.output[-1] == 1:
-        # Each thread would walk down a column of its own, so the axis of length 1 goes first.
-        depth, height, width, transposed = depth and width, depth or width, height, False
+        # The axis of length 1 goes first, so that threads can share a long window on the next.
+        depth, height, width = depth and width, depth or width, height
         tensors = tensors._replace(target=out._replace(shape=(*out.shape[:2], 1, *out.shape[2:-1])))
-    elif transposed:
-        height, width = width, height
-        tensors = tensors._replace(target=out._replace(shape=(*outer, columns, rows)))
+    row = tensors.target.shape[-1] * (out.shape[1] if tensors.channels_last else 1)
+    is_narrow = row * dtype.itemsize < tuning.narrowest_bytes
+    by_slices = is_narrow and not _window(height, width, linear, tuning).groups
+    if by_slices:
+        if not depth:
+            tensors = stacked(tensors, tuning.fewest_items)
+            depth = unchanged(tensors.source.shape[2], tensors.source.strides[2])
+        depth, height = height, depth
     window, lanes = _window(depth, width, linear, tuning), tensors.packed or 1
     loads = window.layers.value * window.columns.value * lanes
     per_thread = max(tuning.loads_per_thread // next_power_of_2(loads), 1)
     items = 32 * tuning.warps // window.threads.value * per_thread
     indexing = Indexing(grad, out)
     programs, walk = plan_walk(
-        plan, tensors, indexing, lanes, items, tuning.longest_strip, transposed
+        plan, tensors, indexing, lanes, items, tuning.longest_strip, by_slices
     )
     plan.launch(
         _gather,

@@ -37,8 +37,8 @@ class Walk(NamedTuple):
     """In the source."""
     own_row: Divisor | None
     """`rows`, if the vectors are numbered across those too. A thread then does not walk."""
-    transposed: Any
-    """A constant: rows and columns have swapped places, so the result is column-major."""
+    width: Divisor | None
+    """Of the slices, if the walk goes through the depth and takes each slice as one row."""
 
 
 class Operands(NamedTuple):
@@ -59,6 +59,25 @@ def operands(plan: Plan, source: Strided, shape: tuple[int, ...]) -> Operands:
     return Operands(source.in_vectors(1, lanes), target, channels_last, lanes if lanes > 1 else 0)
 
 
+def stacked(tensors: Operands, fewest_items: int) -> Operands:
+    """Images as volumes, as deep as leaves this many entries to share among the threads."""
+    source, target = tensors.source, tensors.target
+    sizes, strides = list(source.shape[:2]), list(source.strides[:2])
+    dim = 0 if tensors.channels_last or sizes[1] == 1 else 1
+    if dim and strides[0] == sizes[1] * strides[1]:
+        sizes = [1, sizes[0] * sizes[1]]
+    depths = (d for d in (sizes[dim], *range(32, 1, -1)) if sizes[dim] % d == 0)
+    depth, step = next((d for d in depths if target.numel >= d * fewest_items), 1), strides[dim]
+    sizes[dim], strides[dim] = sizes[dim] // depth, step * depth
+    planes = sizes[0], target.shape[1] if tensors.channels_last else sizes[1]
+    return tensors._replace(
+        source=Strided(
+            source.data, (*sizes, depth, *source.shape[2:]), (*strides, step, *source.strides[2:])
+        ),
+        target=target._replace(shape=(*planes, depth, *target.shape[2:])),
+    )
+
+
 def plan_walk(
     plan: Plan,
     tensors: Operands,
@@ -66,7 +85,7 @@ def plan_walk(
     lanes: int,
     items: int,
     longest_strip: int | None,
-    transposed: bool = False,
+    by_slices: bool = False,
 ) -> tuple[int, Walk]:
     """The number of programs, each with `items` vectors of `lanes`, and their walk.
 
@@ -74,6 +93,9 @@ def plan_walk(
     """
     source, target = tensors.source, tensors.target
     rows, columns = target.shape[-2:]
+    layers, width = target.shape[2] if len(target.shape) == 5 else 1, None
+    if by_slices:
+        layers, rows, columns, width = 1, layers, rows * columns, indexing.divisor(columns)
     count = target.numel // (rows * lanes if longest_strip else lanes)
     tiles = triton.cdiv(count, items)
     wanted = triton.cdiv(_PROGRAMS_PER_MULTIPROCESSOR * plan.hardware.multiprocessors, tiles)
@@ -87,10 +109,9 @@ def plan_walk(
     if tensors.channels_last:
         planes, (channels,) = indexing.axes(source, (0,)), indexing.axes(source, (1,))
         columns *= target.shape[1]
-    layers = target.shape[2] if len(target.shape) == 5 else 1
     row_items, strip_count, layer_count = map(indexing.divisor, (columns // lanes, strips, layers))
     sizes = count, row_items, rows, strip_rows, strip_count, layer_count
-    return tiles * strips, Walk(*sizes, planes, channels, own_row, gl.constexpr(transposed))
+    return tiles * strips, Walk(*sizes, planes, channels, own_row, width)
 
 
 class Place(NamedTuple):
@@ -125,7 +146,8 @@ def place(
     if walk.channels is not None:
         column, channel = divide(column, walk.channels.size)
         source = source + channel * walk.channels.stride
-    target = slab * walk.rows * walk.row_items.value
-    target += position * walk.rows if walk.transposed else position
+    if walk.width is not None:
+        layer, column = divide(column, walk.width)
+    target = slab * walk.rows * walk.row_items.value + position
     last = gl.minimum(first + walk.strip_rows, walk.rows)
     return Place(first, last, layer, column, source, target, index < walk.items)
