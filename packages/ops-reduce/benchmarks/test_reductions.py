@@ -43,6 +43,7 @@ UNIQUE = [
     "unique bf16 33554432",
     "unique 1000003 bits=10",
     "unique 1000003",
+    "unique 20011",
     "unique 64",
 ]
 

@@ -5,7 +5,7 @@ import torch
 
 from ops_reduce.counting import plan_counts, plan_inverse
 from ops_reduce.in_registers import plan_unique
-from ops_reduce.runs import plan_count, plan_write
+from ops_reduce.runs import plan_runs
 from ops_reduce.screening import plan_screen
 from ops_reduce.trace import plan_trace
 from ops_reduce.variance import Tuning, plan_variance
@@ -48,9 +48,8 @@ def test_unique_by_counting(gpu, dtype):
 
 @on_gpus((*FLOATS, torch.int64))
 def test_unique_by_sorting(gpu, dtype):
-    check(plan_count, gpu, dtype, (9999,))
     check(plan_screen, gpu, dtype, (9999,))
-    check(plan_write, gpu, dtype, (9999,), True, True, dtype.itemsize > 2)
+    check(plan_runs, gpu, dtype, (99999 * dtype.itemsize,), True, True, dtype.itemsize > 2)
 
 
 @pytest.mark.parametrize(("gpu", "dtype"), [("sm_80", torch.float64), ("sm_100", torch.bfloat16)])

@@ -27,7 +27,6 @@ EVERYTHING = {"return_inverse": True, "return_counts": True}
 
 @pytest.fixture(autouse=True)
 def sorts_at_every_size(monkeypatch):
-    monkeypatch.setattr("ops_reduce.unique.FEWEST_TO_SORT", 0)
     monkeypatch.setattr("ops_reduce.unique.LARGEST", 0)
 
 
@@ -71,10 +70,24 @@ def test_the_inverse_in_two_passes(device, monkeypatch, n):
         assert_same(unique(data, **EVERYTHING), torch.unique(data, **EVERYTHING))
 
 
-def test_runs_that_span_blocks_or_end_with_one(device):
+def test_runs_that_span_blocks_or_end_with_one(device, monkeypatch):
+    monkeypatch.setattr(runs, "SHORT_SCAN", (2, 1))
     lengths = torch.tensor([511, 1, 512, 3, 1700, 1, 400], device=device)
     x = torch.arange(7.0, device=device).repeat_interleave(lengths).flip(0)
     assert_same(unique(x, return_counts=True)[1], lengths)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("n", [200_001, 2**20 + 1, 5_000_001])
+@pytest.mark.parametrize("inverse", [False, True])
+def test_long_runs_and_nan_among_many_floats(device, n, inverse):
+    x = random_tensor([n], torch.float32, device).mul_(3).round_()
+    x[::70_001] = math.nan
+    values, *ranks, counts = unique(x, return_inverse=inverse, return_counts=True)
+    finite, lengths = torch.unique(x[~x.isnan()], return_counts=True)
+    assert_same(values, torch.cat([finite, x[::70_001]]))
+    assert counts.tolist() == lengths.tolist() + [1] * len(x[::70_001])
+    assert not inverse or torch.equal(values[ranks[0]].nan_to_num(99), x.nan_to_num(99))
 
 
 def test_the_ends_of_the_int64_range(device):

@@ -1,13 +1,13 @@
 """`unique` of a few floats in one launch: a sort, then searches of the sorted values."""
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
+from ops_reduce.found import Found, plan_results, trimmed
 from registry.launch import Plan
 from registry.launch.indexing import store_rounded, widen
-from registry.launch.strided import Strided, planned, result
+from registry.launch.strided import Strided, planned
 
 _BLOCKS = (256, 1024, 4096)
 LARGEST = _BLOCKS[-1]
@@ -64,24 +64,15 @@ def _unique(
 
 
 def plan_unique(plan: Plan, x: Strided, inverse: bool, counts: bool) -> list[Strided]:
-    total, unique = result(plan, (), torch.int32), result(plan, (x.numel,), x.data.dtype)
-    extras = [
-        result(plan, shape, torch.int64) if wanted else None
-        for shape, wanted in ((x.shape, inverse), ((x.numel,), counts))
-    ]
+    found = plan_results(plan, x, inverse, counts)
     block = next(block for block in _BLOCKS if block >= x.numel)
-    pointers = x.data, total.data, unique.data, *(each and each.data for each in extras)
+    pointers = x.data, *(each and each.data for each in found)
     plan.launch(_unique, 1, *pointers, x.numel, block, num_warps=4 if block == 256 else 16)
-    return [total, unique, *filter(None, extras)]
+    return [*filter(None, found)]
 
 
 _run = planned(plan_unique)
 
 
-def unique_in_registers(
-    x: Tensor, inverse: bool, counts: bool
-) -> tuple[Tensor, Tensor | None, Tensor | None]:
-    total, unique, *extras = _run(x.contiguous(), inverse, counts)
-    runs = int(total)
-    ranks, lengths = extras[0] if inverse else None, extras[-1].resize_(runs) if counts else None
-    return unique.resize_(runs), ranks, lengths
+def unique_in_registers(x: Tensor, inverse: bool, counts: bool) -> Found:
+    return trimmed(_run(x.contiguous(), inverse, counts), inverse, counts)

@@ -10,7 +10,7 @@ from registry.conditions import FLOATS, INTEGERS, needs_dtype, slow_when_interpr
 from registry.records import lazily
 
 _NAME = "ops-reduce"
-FEWEST_TO_SORT = 2**21
+_FEWEST_TO_SORT = 2**21
 _takes_floats = functools.partial(needs_dtype, dtypes=FLOATS)
 _takes_reals = functools.partial(needs_dtype, dtypes=FLOATS | INTEGERS | {torch.bool})
 
@@ -29,8 +29,8 @@ def _unique_should_run(problem: Problem) -> str | None:
     options, floats = dict(problem.options), problem.dtype.is_floating_point
     # torch's counts can be wrong where there is a NaN (pytorch/pytorch#76571).
     if not (floats and options["return_counts"]):
-        if 0 < math.prod(problem.shape) < FEWEST_TO_SORT:
-            return f"torch is faster below {FEWEST_TO_SORT} entries"
+        if 0 < math.prod(problem.shape) < _FEWEST_TO_SORT:
+            return f"torch is faster below {_FEWEST_TO_SORT} entries"
         if floats and not options["return_inverse"]:
             return "torch is faster when only values are wanted: it sorts without indices"
     return slow_when_interpreted(problem)

@@ -13,13 +13,16 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ops_reduce.found import Found, plan_results, trimmed
 from registry.launch import Plan
 from registry.launch.device import follow_previous
 from registry.launch.indexing import divide, widen
-from registry.launch.strided import Divisor, Indexing, Strided, planned, result
+from registry.launch.strided import Divisor, Indexing, Strided, planned
 
 _BLOCK = 512
 _WINDOWS = 8
+SHORT_SCAN = 256, 4
+"""Blocks at a time, and warps, for adding up the runs of few blocks."""
 WINDOWED = range(2**22, 2**30)
 """The sizes that take two passes. A pair has 32 bits for each half."""
 
@@ -37,8 +40,14 @@ def _run_starts(
 
 @triton.jit
 def _count_runs(
-    x: tl.tensor, runs: tl.tensor, last_starts: tl.tensor, count: tl.tensor, BLOCK: tl.constexpr
+    x: tl.tensor,
+    runs: tl.tensor,
+    last_starts: tl.tensor,
+    count: tl.tensor,
+    BLOCK: tl.constexpr,
+    CHAINED: tl.constexpr,
 ) -> None:
+    follow_previous(CHAINED)
     position, _, starts = _run_starts(x, count, BLOCK)
     tl.store(runs + tl.program_id(0), tl.sum(starts.to(tl.int32)))
     tl.store(last_starts + tl.program_id(0), tl.max(tl.where(starts, position, 0)))
@@ -47,6 +56,33 @@ def _count_runs(
 @triton.jit
 def _later(x: tl.tensor, y: tl.tensor) -> tl.tensor:
     return tl.maximum(x, y)
+
+
+@triton.jit
+def _accumulate(
+    runs: tl.tensor,
+    last_starts: tl.tensor,
+    total: tl.tensor,
+    filled: tl.tensor,
+    blocks: tl.tensor,
+    WINDOWS: tl.constexpr,
+    BLOCK: tl.constexpr,
+    CHAINED: tl.constexpr,
+) -> None:
+    """Makes each block's figures take in all the blocks before it."""
+    follow_previous(CHAINED)
+    so_far, latest = tl.full((), 0, tl.int64), tl.full((), 0, tl.int64)
+    for first in range(0, blocks, BLOCK):
+        block = first + tl.arange(0, BLOCK)
+        live = block < blocks
+        own, starts = tl.load(runs + block, live, 0), tl.load(last_starts + block, live, 0)
+        sums = so_far + tl.cumsum(own.to(tl.int32), 0)
+        starts = tl.maximum(tl.associative_scan(starts, 0, _later), latest)
+        tl.store(runs + block, sums, live)
+        tl.store(last_starts + block, starts, live)
+        so_far, latest = tl.max(sums), tl.max(starts)
+    tl.store(total, so_far)
+    tl.store(filled + tl.arange(0, WINDOWS), 0)
 
 
 @triton.jit
@@ -70,20 +106,22 @@ def _write_runs(
     x: tl.tensor,
     order: tl.tensor,
     runs_so_far: tl.tensor,
+    open_runs: tl.tensor,
     unique: tl.tensor,
-    counts: tl.tensor | None,
-    open_runs: tl.tensor | None,
     inverse: tl.tensor | None,
+    counts: tl.tensor | None,
     filled: tl.tensor | None,
     count: tl.tensor,
     windows: Divisor,
     WINDOWS: tl.constexpr,
     BLOCK: tl.constexpr,
+    CHAINED: tl.constexpr,
 ) -> None:
     """`runs_so_far` includes each block's own. The last of them started at `open_runs`.
 
     Given `filled`, a count for each window, `inverse` receives the pairs for `_scatter`.
     """
+    follow_previous(CHAINED)
     position, values, starts = _run_starts(x, count, BLOCK)
     earlier = tl.load(runs_so_far + tl.program_id(0) - 1, tl.program_id(0) > 0, 0)
     run = earlier + tl.cumsum(starts.to(tl.int32), 0) - 1
@@ -136,52 +174,36 @@ def _copy_out(
     )
 
 
-def plan_count(plan: Plan, x: Strided) -> list[Strided]:
-    blocks = triton.cdiv(x.numel, _BLOCK)
-    runs, last_starts = (result(plan, (blocks,), torch.int64) for _ in range(2))
-    plan.launch(_count_runs, blocks, x.data, runs.data, last_starts.data, x.numel, _BLOCK)
-    return [runs, last_starts]
-
-
-def plan_write(
-    plan: Plan, x: Strided, counts: bool, inverse: bool, windowed: bool
-) -> list[Strided]:
-    pointers = x.data, plan.tensor(torch.int64), plan.tensor(torch.int64), plan.tensor(x.data.dtype)
-    lengths = [plan.tensor(torch.int64) if counts else None for _ in range(2)]
-    ranks = plan.tensor(torch.int64) if inverse else None
-    filled = plan.tensor(torch.int32) if windowed else None
-    length, blocks = triton.cdiv(x.numel, _WINDOWS), triton.cdiv(x.numel, _BLOCK)
+def plan_runs(plan: Plan, x: Strided, inverse: bool, counts: bool, windowed: bool) -> list[Strided]:
+    """Takes the sorted values and their order."""
+    order, count = plan.tensor(torch.int64), x.numel
+    found = plan_results(plan, x, inverse, counts)
+    total, unique, ranks, lengths = (each and each.data for each in found)
+    blocks, length = triton.cdiv(count, _BLOCK), triton.cdiv(count, _WINDOWS)
+    figures = [plan.allocate(torch.int64, 1, blocks, 1).data for _ in range(2)]
+    filled = plan.allocate(torch.int32, 1, _WINDOWS, 1).data
+    plan.launch(_count_runs, blocks, x.data, *figures, count, _BLOCK)
+    at_once, warps = SHORT_SCAN if blocks <= 512 else (4096, 16)
+    plan.launch(_accumulate, 1, *figures, total, filled, blocks, _WINDOWS, at_once, num_warps=warps)
+    pointers = x.data, order, *figures, unique, ranks, lengths, filled if windowed else None
     windows = Indexing(x).divisor(length)
-    plan.launch(
-        _write_runs, blocks, *pointers, *lengths, ranks, filled, x.numel, windows, _WINDOWS, _BLOCK
-    )
+    plan.launch(_write_runs, blocks, *pointers, count, windows, _WINDOWS, _BLOCK)
     if ranks and windowed:
         # A window's pairs rest in its own part of the inverse.
         window = plan.allocate(torch.int32, 1, length, 1).data
-        for first in range(0, x.numel, length):
-            count = min(length, x.numel - first)
-            blocks = triton.cdiv(count, _BLOCK)
-            plan.launch(_scatter, blocks, ranks + first, window, count, _BLOCK)
-            plan.launch(_copy_out, blocks, window, ranks + first, count, _BLOCK)
-    return []
+        for first in range(0, count, length):
+            size = min(length, count - first)
+            blocks = triton.cdiv(size, _BLOCK)
+            plan.launch(_scatter, blocks, ranks + first, window, size, _BLOCK)
+            plan.launch(_copy_out, blocks, window, ranks + first, size, _BLOCK)
+    return [*filter(None, found)]
 
 
-_count, _write = planned(plan_count), planned(plan_write)
+_run = planned(plan_runs)
 
 
-def unique_by_sorting(
-    x: Tensor, inverse: bool, counts: bool
-) -> tuple[Tensor, Tensor | None, Tensor | None]:
+def unique_by_sorting(x: Tensor, inverse: bool, counts: bool) -> Found:
     values, order = x.flatten().sort()
-    runs_in_blocks, last_starts = _count(values)
-    runs_so_far = runs_in_blocks.cumsum(0)
-    open_runs = last_starts[torch.searchsorted(runs_so_far, runs_so_far)] if counts else None
     windowed = inverse and len(values) in WINDOWED
-    filled = order.new_zeros(_WINDOWS, dtype=torch.int32) if windowed else None
-    ranks = order.new_empty(x.shape) if inverse else None
-    runs = int(runs_so_far[-1])
-    unique = values.new_empty(runs)
-    lengths = order.new_empty(runs) if counts else None
-    optional = (tensor for tensor in (lengths, open_runs, ranks, filled) if tensor is not None)
-    _write(values, counts, inverse, windowed, extra=(order, runs_so_far, unique, *optional))
-    return unique, ranks, lengths
+    results = _run(values.view(x.shape), inverse, counts, windowed, extra=(order,))
+    return trimmed(results, inverse, counts)

@@ -4,24 +4,25 @@ import torch
 from torch import Tensor
 
 from ops_reduce.counting import unique_by_counting
+from ops_reduce.found import Found
 from ops_reduce.in_registers import LARGEST, unique_in_registers
-from ops_reduce.plugin import FEWEST_TO_SORT
 from ops_reduce.runs import unique_by_sorting
 from ops_reduce.screening import screen
 
 # A table this large costs no more than a launch, however few the entries.
 _FREE_BINS = 2**16
+FEWEST_TO_SCREEN = 2**20
 
 
-def _unique(x: Tensor, inverse: bool, counts: bool) -> tuple[Tensor, Tensor | None, Tensor | None]:
+def _unique(x: Tensor, inverse: bool, counts: bool) -> Found:
     if not x.numel():
         indices = x.new_empty(x.shape, dtype=torch.int64)
         return x.new_empty(0), indices, indices.new_empty(0)
     if x.is_floating_point():
         if x.numel() <= LARGEST:
             return unique_in_registers(x, inverse, counts)
-        if not inverse or x.numel() < FEWEST_TO_SORT:
-            # torch is faster, but miscounts NaN (pytorch/pytorch#76571). It waits for the stream.
+        if not inverse and x.numel() >= FEWEST_TO_SCREEN:
+            # torch sorts without indices, but miscounts NaN (pytorch/pytorch#76571).
             x = x.contiguous()
             holds_nan = screen(x)
             found = torch._unique2(x, True, inverse, counts)
