@@ -84,9 +84,9 @@ def _replace_kernels(library: torch.library.Library) -> list[Any]:
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         for name, compute in (overload for each in operators for overload in _overloads(each)):
             for backend in backends:
-                original = torch.library.get_kernel(f"aten::{name}", backend)
-                kernel = functools.partial(_kernel, compute, original)
-                library.impl(name, kernel, backend, with_keyset=True)
+                keys = torch.DispatchKeySet(getattr(torch.DispatchKey, backend))
+                original = torch.library.get_kernel(f"aten::{name}", backend).call_boxed
+                library.impl(name, _kernel(compute, functools.partial(original, keys)), backend)
                 references.append(torch.library.get_kernel(f"aten::{name}", backend))
     return references
 
@@ -123,20 +123,21 @@ def _remembering(translate: Callable[..., Any]) -> Callable[..., Any]:
     return compute
 
 
-@never_compiled
-def _kernel(
-    compute: Callable[..., Any], original: Any, keys: Any, *args: Any, **kwargs: Any
-) -> Any:
-    if not bypass.active:
-        # A plugin may itself call the function that it replaces.
-        bypass.active = True
-        try:
-            return compute(*args, **kwargs)
-        except LeftToTorch:
-            pass
-        finally:
-            bypass.active = False
-    return original.call_boxed(keys, *args, **kwargs)
+def _kernel(compute: Callable[..., Any], original: Callable[..., Any]) -> Callable[..., Any]:
+    @never_compiled
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        if not bypass.active:
+            # A plugin may itself call the function that it replaces.
+            bypass.active = True
+            try:
+                return compute(*args, **kwargs)
+            except LeftToTorch:
+                pass
+            finally:
+                bypass.active = False
+        return original(*args, **kwargs)
+
+    return kernel
 
 
 def _route(op: str, *args: Any, **kwargs: Any) -> tuple[Tensor, Route]:
