@@ -24,7 +24,7 @@ from ops_resample.mapping import (
     unchanged,
     weight_of,
 )
-from ops_resample.walk import Place, Walk, operands, place, plan_walk, stacked
+from ops_resample.walk import Place, Walk, operands, place, plan_walk
 from registry.launch import Plan
 from registry.launch.indexing import prefetch, store_rounded, tile, widen
 from registry.launch.strided import Indexing, Strided, planned
@@ -45,10 +45,10 @@ class Tuning(NamedTuple):
     most_threads: int = 32
     most_taps: int = 16
     """Of a window's columns in all its layers, for one thread."""
-    narrowest_bytes: int = 64
-    """Threads that walked down narrower rows would write parts of cache lines. They walk through
-    the depth instead or, for images, from one image to the next."""
-    fewest_items: int = 1024
+    narrow: int = 256
+    """Threads that walk down narrow rows write parts of cache lines. Below this many bytes in a
+    row, times the taps of a pixel, they walk through the depth or from image to image instead."""
+    stack_items: int = 1024
 
 
 # Overlapping 16-bit taps leave few bytes in flight. Elsewhere prefetching can cost a third.
@@ -219,20 +219,16 @@ def plan_backward(
         depth, height, width = depth and width, depth or width, height
         tensors = tensors._replace(target=out._replace(shape=(*out.shape[:2], 1, *out.shape[2:-1])))
     row = tensors.target.shape[-1] * (out.shape[1] if tensors.channels_last else 1)
-    is_narrow = row * dtype.itemsize < tuning.narrowest_bytes
-    by_slices = is_narrow and not _window(height, width, linear, tuning).groups
-    if by_slices:
-        if not depth:
-            tensors = stacked(tensors, tuning.fewest_items)
-            depth = unchanged(tensors.source.shape[2], tensors.source.strides[2])
-        depth, height = height, depth
+    taps, stack_items = most_readers(height, linear) * most_readers(width, linear), None
+    if taps <= tuning.most_taps and row * dtype.itemsize * taps < tuning.narrow:
+        stack_items, depth, height = tuning.stack_items, height, depth
     window, lanes = _window(depth, width, linear, tuning), tensors.packed or 1
     loads = window.layers.value * window.columns.value * lanes
     per_thread = max(tuning.loads_per_thread // next_power_of_2(loads), 1)
     items = 32 * tuning.warps // window.threads.value * per_thread
     indexing = Indexing(grad, out)
     programs, walk = plan_walk(
-        plan, tensors, indexing, lanes, items, tuning.longest_strip, by_slices
+        plan, tensors, indexing, lanes, items, tuning.longest_strip, stack_items
     )
     plan.launch(
         _gather,
@@ -241,7 +237,7 @@ def plan_backward(
         out.data,
         walk,
         depth,
-        height,
+        height or unchanged(walk.rows, walk.planes[-1].stride),
         width,
         window,
         ITEMS=items,

@@ -8,7 +8,7 @@ vectors are numbered across the rows of all planes, so narrow and odd widths was
 from typing import Any, NamedTuple
 
 import torch
-import triton
+from triton import cdiv
 from torch._prims_common import suggest_memory_format
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
@@ -19,6 +19,7 @@ from registry.launch.strided import Axes, Axis, Divisor, Indexing, Strided, resu
 
 # Strips get shorter until there are this many programs for each multiprocessor.
 _PROGRAMS_PER_MULTIPROCESSOR = 16
+_STACK = 32
 
 
 class Walk(NamedTuple):
@@ -39,6 +40,8 @@ class Walk(NamedTuple):
     """`rows`, if the vectors are numbered across those too. A thread then does not walk."""
     width: Divisor | None
     """Of the slices, if the walk goes through the depth and takes each slice as one row."""
+    stacks: Divisor | None
+    """For images, the depth is a stack of `rows`. This many cover the last axis of `planes`."""
 
 
 class Operands(NamedTuple):
@@ -59,25 +62,6 @@ def operands(plan: Plan, source: Strided, shape: tuple[int, ...]) -> Operands:
     return Operands(source.in_vectors(1, lanes), target, channels_last, lanes if lanes > 1 else 0)
 
 
-def stacked(tensors: Operands, fewest_items: int) -> Operands:
-    """Images as volumes, as deep as leaves this many entries to share among the threads."""
-    source, target = tensors.source, tensors.target
-    sizes, strides = list(source.shape[:2]), list(source.strides[:2])
-    dim = 0 if tensors.channels_last or sizes[1] == 1 else 1
-    if dim and strides[0] == sizes[1] * strides[1]:
-        sizes = [1, sizes[0] * sizes[1]]
-    depths = (d for d in (sizes[dim], *range(32, 1, -1)) if sizes[dim] % d == 0)
-    depth, step = next((d for d in depths if target.numel >= d * fewest_items), 1), strides[dim]
-    sizes[dim], strides[dim] = sizes[dim] // depth, step * depth
-    planes = sizes[0], target.shape[1] if tensors.channels_last else sizes[1]
-    return tensors._replace(
-        source=Strided(
-            source.data, (*sizes, depth, *source.shape[2:]), (*strides, step, *source.strides[2:])
-        ),
-        target=target._replace(shape=(*planes, depth, *target.shape[2:])),
-    )
-
-
 def plan_walk(
     plan: Plan,
     tensors: Operands,
@@ -85,33 +69,39 @@ def plan_walk(
     lanes: int,
     items: int,
     longest_strip: int | None,
-    by_slices: bool = False,
+    stack_items: int | None = None,
 ) -> tuple[int, Walk]:
     """The number of programs, each with `items` vectors of `lanes`, and their walk.
 
-    Without `longest_strip`, each item has its own row.
+    Without `longest_strip`, each item has its own row. With `stack_items`, the walk goes through
+    the depth, and images are stacked no deeper than leaves that many items.
     """
     source, target = tensors.source, tensors.target
     rows, columns = target.shape[-2:]
-    layers, width = target.shape[2] if len(target.shape) == 5 else 1, None
-    if by_slices:
+    layers, entries = target.shape[2] if len(target.shape) == 5 else 1, target.numel
+    planes, channels, width, stacks = indexing.axes(source, (0, 1)), None, None, None
+    if stack_items:
         layers, rows, columns, width = 1, layers, rows * columns, indexing.divisor(columns)
-    count = target.numel // (rows * lanes if longest_strip else lanes)
-    tiles = triton.cdiv(count, items)
-    wanted = triton.cdiv(_PROGRAMS_PER_MULTIPROCESSOR * plan.hardware.multiprocessors, tiles)
-    strip_rows, own_row = rows, None
-    if longest_strip:
-        strip_rows = triton.cdiv(rows, max(triton.cdiv(rows, longest_strip), wanted))
-    else:
-        own_row = indexing.divisor(rows)
-    strips = triton.cdiv(rows, strip_rows)
-    planes, channels = indexing.axes(source, (0, 1)), None
     if tensors.channels_last:
         planes, (channels,) = indexing.axes(source, (0,)), indexing.axes(source, (1,))
         columns *= target.shape[1]
+    if stack_items and len(target.shape) == 4:
+        images, deepest = planes[-1].size.value, max(entries // stack_items, 1)
+        stacks = indexing.divisor(1 if images <= deepest else cdiv(images, min(deepest, _STACK)))
+        rows = cdiv(images, stacks.value)
+        entries = entries // images * stacks.value * rows
+    count = entries // (rows * lanes if longest_strip else lanes)
+    tiles = cdiv(count, items)
+    wanted = cdiv(_PROGRAMS_PER_MULTIPROCESSOR * plan.hardware.multiprocessors, tiles)
+    strip_rows, own_row = rows, None
+    if longest_strip:
+        strip_rows = cdiv(rows, max(cdiv(rows, longest_strip), wanted))
+    else:
+        own_row = indexing.divisor(rows)
+    strips = cdiv(rows, strip_rows)
     row_items, strip_count, layer_count = map(indexing.divisor, (columns // lanes, strips, layers))
     sizes = count, row_items, rows, strip_rows, strip_count, layer_count
-    return tiles * strips, Walk(*sizes, planes, channels, own_row, width)
+    return tiles * strips, Walk(*sizes, planes, channels, own_row, width, stacks)
 
 
 class Place(NamedTuple):
@@ -141,6 +131,13 @@ def place(
     if walk.own_row is not None:
         slab, first = divide(slab, walk.own_row)
     plane, layer = divide(slab, walk.layers)
+    top = slab * walk.rows
+    if walk.stacks is not None:
+        # The last stack overlaps the one before, so that all are as deep.
+        outer, stack = divide(slab, walk.stacks)
+        images = walk.planes[len(walk.planes) - 1].size.value
+        plane = outer * images + gl.minimum(stack * walk.rows, images - walk.rows)
+        top = plane
     source = offset_of(plane, walk.planes)
     column = position if PACKED else position * lane.shape[2] + lane
     if walk.channels is not None:
@@ -148,6 +145,6 @@ def place(
         source = source + channel * walk.channels.stride
     if walk.width is not None:
         layer, column = divide(column, walk.width)
-    target = slab * walk.rows * walk.row_items.value + position
+    target = top * walk.row_items.value + position
     last = gl.minimum(first + walk.strip_rows, walk.rows)
     return Place(first, last, layer, column, source, target, index < walk.items)
