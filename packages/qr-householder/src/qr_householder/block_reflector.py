@@ -131,6 +131,22 @@ def apply_transposed(
         )
 
 
+def write_transposed(plan: Plan, reflector: BlockReflector, c: Matrices, tuning: Tuning) -> None:
+    """C = the first columns of Q'. Projecting the identity gives V, so nothing else is read."""
+    strip, stream = tuning.update(c.batch, reflector.t.columns, c.columns)
+    strips, width = triton.cdiv(c.columns, strip), triton.next_power_of_2(reflector.t.columns)
+    chunks = Chunks.of(c.rows, c.batch * strips, stream)
+    plan.launch(
+        _update,
+        c.batch * chunks.count * strips,
+        *(None, c, *reflector, None, 0, strips, *chunks),
+        STRIP=strip,
+        WIDTH=width,
+        FAST=False,
+        **stream.parameters,
+    )
+
+
 @triton.constexpr_function
 def _is_unit(stride: object) -> bool:
     """The compiler is told a stride only if it is 1."""
@@ -279,9 +295,14 @@ def _update(
     matrix, _, strip, first, last = locate(strips, chunks, chunk_tiles, c.rows, ROWS)
     column = strip * STRIP + tl.arange(0, STRIP)[:, None]
     reflector = tl.arange(0, WIDTH)
-    weights = load_weights(
-        source, None, v, t, partials, terms, matrix, strip, STRIP, WIDTH, ROWS, FAST
-    )
+    if source is None:
+        projection = as_left(load_operand(v, matrix, column, reflector[None, :]))
+        factor = load_operand(t, matrix, reflector[:, None], reflector[None, :])
+        weights = product(projection, factor)
+    else:
+        weights = load_weights(
+            source, None, v, t, partials, terms, matrix, strip, STRIP, WIDTH, ROWS, FAST
+        )
     if t_scale is not None:
         weights *= load(t_scale, matrix, 0, 0)
     left = left_operand(weights, v)
@@ -290,4 +311,8 @@ def _update(
     for done in tl.range(last - first, num_stages=STAGES):
         top = (last - 1 - done) * ROWS
         change = product(left, load_operand_rows(v, matrix, top, row, reflector[:, None]), FAST)
-        store(c, matrix, top + row, column, load_rows(source, matrix, top, row, column) - change)
+        if source is None:
+            before = (top + row == column).to(change.dtype)
+        else:
+            before = load_rows(source, matrix, top, row, column)
+        store(c, matrix, top + row, column, before - change)

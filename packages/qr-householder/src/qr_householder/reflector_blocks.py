@@ -1,6 +1,6 @@
 """All of Q as a list of block reflectors. Each acts on the rows from its first column on."""
 
-from qr_householder.block_reflector import BlockReflector, apply_transposed
+from qr_householder.block_reflector import BlockReflector, apply_transposed, write_transposed
 from qr_householder.copying import copy, fill_identity
 from qr_householder.tuning import Tuning
 from registry.launch import Matrices, Plan
@@ -39,6 +39,9 @@ def apply_blocks(
 
 def form_q(plan: Plan, blocks: list[BlockReflector], q: Matrices, tuning: Tuning) -> None:
     """Writes the first columns of Q. A block leaves the identity's columns before its own alone."""
+    if len(blocks) == 1:
+        write_transposed(plan, blocks[0].transposed(), q, tuning)
+        return
     fill_identity(plan, q)
     for top, block in _in_order(blocks, transposed=False):
         apply_transposed(plan, block, q.block(top, top), tuning)
