@@ -33,9 +33,11 @@ class Tuning(NamedTuple):
     fewest_along: int = 8
     """Threads side by side in one slice, which then read whole cache lines."""
     plenty_of_slices: int = 2**16
-    """From this many on, threads do not share a slice that has `widest_across` neighbours."""
+    """From this many on, threads do not share a slice that has `widest_across` neighbours..."""
+    longest_alone: int = 256
+    """...and at most this many terms."""
     most_each: int = 2
-    """From that many on, a thread with too few terms to keep the memory busy takes more."""
+    """With plenty of slices, a thread with too few terms to keep the memory busy takes more."""
     registers: int = 128
     """Without vectors a thread has less in flight, so twice the programs get half of these."""
 
@@ -50,7 +52,7 @@ def _tile(
     threads, across = 32 * tuning.warps, neighbours > 0
     along = min(next_power_of_2(cdiv(terms, tuning.unroll)), threads)
     plenty = slices >= tuning.plenty_of_slices
-    if plenty and neighbours >= tuning.widest_across:
+    if plenty and neighbours >= tuning.widest_across and terms <= tuning.longest_alone:
         along = 1
     elif across:
         # Threads that a short slice cannot use take more slices.
