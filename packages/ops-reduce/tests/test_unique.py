@@ -78,7 +78,7 @@ def test_runs_that_span_blocks_or_end_with_one(device, monkeypatch):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("n", [200_001, 2**20 + 1, 5_000_001])
+@pytest.mark.parametrize("n", [200_001, 5_000_001])
 @pytest.mark.parametrize("inverse", [False, True])
 def test_long_runs_and_nan_among_many_floats(device, n, inverse):
     x = random_tensor([n], torch.float32, device).mul_(3).round_()

@@ -150,7 +150,7 @@ def test_the_backward_walk_may_go_by_rows_or_by_slices(device, seed):
     by_rows, by_slices = (
         upsample_backward.backward(options["mode"] == "bilinear", tuning, *problem)
         for tuning in (
-            upsample_backward.Tuning(narrow=0),
+            upsample_backward.Tuning(narrow=0, low=0),
             upsample_backward.Tuning(narrow=10**6, stack_items=rng.choice([1, 40, 200])),
         )
     )

@@ -11,7 +11,6 @@ from ops_reduce.screening import screen
 
 # A table this large costs no more than a launch, however few the entries.
 _FREE_BINS = 2**16
-FEWEST_TO_SCREEN = 2**20
 
 
 def _unique(x: Tensor, inverse: bool, counts: bool) -> Found:
@@ -21,11 +20,11 @@ def _unique(x: Tensor, inverse: bool, counts: bool) -> Found:
     if x.is_floating_point():
         if x.numel() <= LARGEST:
             return unique_in_registers(x, inverse, counts)
-        if not inverse and x.numel() >= FEWEST_TO_SCREEN:
+        if not inverse:
             # torch sorts without indices, but miscounts NaN (pytorch/pytorch#76571).
             x = x.contiguous()
             holds_nan = screen(x)
-            found = torch._unique2(x, True, inverse, counts)
+            found = torch._unique2(x, True, False, counts)
             if not holds_nan():
                 return found
         return unique_by_sorting(x, inverse, counts)

@@ -9,7 +9,7 @@ from registry import Implementation, Problem, hookimpl
 from registry.conditions import FLOATS, INTEGERS, needs_dtype, slow_when_interpreted
 from registry.records import lazily
 
-_FEWEST_FOR_NEAREST = 2**17
+_FEWEST_FOR_NEAREST = 2**19
 
 # The op, the function's module and name, and its dtypes.
 _OFFERS = (

@@ -48,6 +48,8 @@ class Tuning(NamedTuple):
     narrow: int = 256
     """Threads that walk down narrow rows write parts of cache lines. Below this many bytes in a
     row, times the taps of a pixel, they walk through the depth or from image to image instead."""
+    low: int = 2
+    """So they do for this few rows, which would not repay the search for their taps."""
     stack_items: int = 1024
 
 
@@ -218,9 +220,10 @@ def plan_backward(
         # The axis of length 1 goes first, so that threads can share a long window on the next.
         depth, height, width = depth and width, depth or width, height
         tensors = tensors._replace(target=out._replace(shape=(*out.shape[:2], 1, *out.shape[2:-1])))
-    row = tensors.target.shape[-1] * (out.shape[1] if tensors.channels_last else 1)
+    rows, columns = tensors.target.shape[-2:]
+    row_bytes = columns * (out.shape[1] if tensors.channels_last else 1) * dtype.itemsize
     taps, stack_items = most_readers(height, linear) * most_readers(width, linear), None
-    if taps <= tuning.most_taps and row * dtype.itemsize * taps < tuning.narrow:
+    if taps <= tuning.most_taps and (row_bytes * taps < tuning.narrow or rows <= tuning.low):
         stack_items, depth, height = tuning.stack_items, height, depth
     window, lanes = _window(depth, width, linear, tuning), tensors.packed or 1
     loads = window.layers.value * window.columns.value * lanes
