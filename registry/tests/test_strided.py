@@ -7,7 +7,7 @@ from triton.experimental.gluon import language as gl
 
 from registry.launch import Pointer, strided
 from registry.launch.indexing import offset_of, own_vectors
-from registry.launch.strided import Indexing, Strided, planned, result
+from registry.launch.strided import Indexing, Planned, Strided, result
 from registry.testing.tensors import assert_same, cases, random_view
 
 
@@ -32,7 +32,7 @@ def described(shape, strides, dtype=torch.float32, aligned=True):
 def test_offsets_follow_any_strides(device, monkeypatch, wide):
     if wide:
         monkeypatch.setattr(strided, "_NARROW_LIMIT", 0)
-    run = planned(plan_copy)
+    run = Planned(plan_copy)
     for rng in map(random.Random, cases(10)):
         x = random_view(rng, rng.choices([1, 2, 3, 7], k=rng.randrange(5)), torch.float32, device)
         assert_same(run(x), [x])
@@ -41,7 +41,7 @@ def test_offsets_follow_any_strides(device, monkeypatch, wide):
 def test_a_pending_sign_is_applied(device):
     x = torch.randn(5, dtype=torch.complex64, device=device).conj()
     for view in x, x.imag:
-        assert_same(planned(plan_copy)(view), [view.clone()])
+        assert_same(Planned(plan_copy)(view), [view.clone()])
 
 
 @pytest.mark.parametrize(("length", "bits"), [(8, 32), (2**31, 64)])

@@ -34,8 +34,8 @@ def as_if_plenty(op):
 
 
 def in_parts(op, tuning=IN_PARTS):
-    return lambda x, dim, correction=1, keepdim=False: variance(
-        op, tuning, x, tuple(sorted(dim)), correction, keepdim
+    return lambda x, dim, correction=1, keepdim=False: variance(op, tuning)(
+        x, tuple(sorted(dim)), correction, keepdim
     )
 
 

@@ -133,7 +133,7 @@ def test_walking_down_the_rows_changes_nothing(device, seed):
     resize = Resize(x.shape, F.interpolate(x, **options).shape, None)
     linear, variant = options["mode"] == "bilinear", rng.random() < 0.5
     walked, apart = (
-        upsample.upsample(linear, upsample.Tuning(narrowest_bytes=limit), x, resize, variant)
+        upsample.upsample(linear, upsample.Tuning(narrowest_bytes=limit))(x, resize, variant)
         for limit in (0, 10**6)
     )
     assert_agrees(walked, apart, options["mode"])
@@ -148,7 +148,7 @@ def test_the_backward_walk_may_go_by_rows_or_by_slices(device, seed):
         grad = grad.movedim(1, -1).contiguous().movedim(-1, 1)
     problem = grad, Resize(x.shape, grad.shape, None), rng.random() < 0.5
     by_rows, by_slices = (
-        upsample_backward.backward(options["mode"] == "bilinear", tuning, *problem)
+        upsample_backward.backward(options["mode"] == "bilinear", tuning)(*problem)
         for tuning in (
             upsample_backward.Tuning(narrow=0, low=0),
             upsample_backward.Tuning(narrow=10**6, stack_items=rng.choice([1, 40, 200])),
@@ -189,7 +189,7 @@ def test_windows_wider_than_the_taps_in_registers(device, linear, shape):
     grad = random_tensor(resize.output, torch.float64, device)
     narrow = upsample_backward.Tuning(most_columns=2, most_threads=2, most_taps=2)
     results = [
-        upsample_backward.backward(linear, tuning, grad, resize, False)
+        upsample_backward.backward(linear, tuning)(grad, resize, False)
         for tuning in (upsample_backward.Tuning(), narrow)
     ]
     torch.testing.assert_close(*results)
@@ -334,3 +334,12 @@ def test_past_2_to_the_32_entries(device, mode, layout):
         return result[-1].clone(), torch.autograd.grad(result, x, result.detach())[0][-1]
 
     assert_same(both_passes(x), both_passes(x[-1:].detach()))
+
+
+def test_a_repeated_call_heeds_strides_alignment_and_a_pending_sign(device):
+    upsample = registry.get("upsample_bilinear2d", impl="ops-resample")
+    memory, shape = random_tensor([257], torch.float32, device), (2, 8, 4, 4)
+    aligned, shifted = (x.view(2, 4, 4, 8).movedim(3, 1) for x in (memory[:-1], memory[1:]))
+    for x in aligned, shifted, torch._neg_view(aligned), memory[:-1].view(shape), aligned:
+        expected = F.interpolate(x.resolve_neg(), scale_factor=2.0, mode="bilinear")
+        torch.testing.assert_close(upsample(x, scale_factor=2.0), expected)

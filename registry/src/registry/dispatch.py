@@ -122,5 +122,6 @@ def __getattr__(name: str) -> Callable[..., Any]:
 
 def forget() -> None:
     """Makes the next `get` look for plugins and the tuning file again."""
-    for cache in installed, router, dispatcher, prepared:
+    for cache in installed, router, dispatcher:
         cache.cache_clear()
+    prepared.clear()

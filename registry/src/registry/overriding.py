@@ -15,7 +15,7 @@ from torch import Tensor
 from registry.compiling.skipping import never_compiled
 from registry.plugins import FALLBACK, installed, suggest
 from registry.records import AtenOperator, LeftToTorch
-from registry.routing import CACHED_ROUTES, PLAIN_FORMAT, Route, bypass, router
+from registry.routing import PLAIN_FORMAT, Route, bypass, remember, router
 
 _REFUSALS = (TypeError, ValueError, IndexError, RuntimeError)
 """What an op's argument checks raise."""
@@ -113,9 +113,7 @@ def _remembering(translate: Callable[..., Any]) -> Callable[..., Any]:
         others = dumps((args, kwargs), PLAIN_FORMAT)
         key = x.shape, x.stride(), x.dtype, x.get_device(), others, _overrides.preferred
         if (route := known.get(key)) is None:
-            if len(known) >= CACHED_ROUTES:
-                known.clear()
-            route = known[key] = translate(_route, x, *args, **kwargs)[1]
+            route = remember(known, key, translate(_route, x, *args, **kwargs)[1])
         if route.name == FALLBACK:
             raise LeftToTorch
         return route.function(x, *route.values or ())

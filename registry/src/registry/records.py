@@ -146,7 +146,8 @@ class Op:
     """The options say all there is to say about a call. Implementations and `fallback` then get the
     tensor and the options' values, in order, and need not parse the caller's arguments again."""
     checks_strides: bool = True
-    """If `bind` never looks at them, a repeated call is recognised a little sooner."""
+    """If `bind` never looks at them, a repeated call can be recognised a little sooner. It then
+    gains nothing from `ByLayout`."""
     batching: Batching | None = None
     empty_results: Callable[..., Any] | None = None
     """The shape rule, for `torch.compile`: as `fallback`, but its results are uninitialised.
@@ -179,6 +180,20 @@ class Implementation:
     """Objects where the function works but is a poor choice. `impl=` overrides this."""
     priority: int = 0
     """The highest wins among those with no objection. Ties break by name."""
+
+
+@dataclass(frozen=True)
+class ByLayout:
+    """An implementation in two steps, for an op that `takes_options`.
+
+    `prepare(x, *options)` returns a function of any tensor with x's shape, strides, dtype and
+    device. The registry keeps that, which shows in the time of a small call.
+    """
+
+    prepare: Callable[..., Callable[[torch.Tensor], Any]]
+
+    def __call__(self, x: torch.Tensor, *options: Any) -> Any:
+        return self.prepare(x, *options)(x)
 
 
 def trials_in(module: str, function: str) -> Callable[[str, torch.device], Iterable[Trial]]:

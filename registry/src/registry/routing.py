@@ -5,19 +5,20 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from marshal import dumps
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from registry.hardware import describe
 from registry.plugins import FALLBACK, installed
-from registry.records import Implementation, Options, Problem
+from registry.records import ByLayout, Implementation, Options, Problem
 from registry.selection import cannot_run, find, select
 
 CACHED_ROUTES = 4096
 # Later versions of the format depend on reference counts, so equal arguments could differ.
 PLAIN_FORMAT = 2
+_Value = TypeVar("_Value")
 
 
 class _Bypass(threading.local):
@@ -52,6 +53,12 @@ class Route:
             return self.function(*args, **kwargs)
         return self.function(x, *self.values)
 
+    def for_layout(self, x: Tensor) -> "Route":
+        """For tensors with x's shape, strides, dtype and device."""
+        if self.values is None or not isinstance(self.function, ByLayout):
+            return self
+        return Route(self.function.prepare(x, *self.values), (), self.name)
+
 
 class Router:
     """The routes of one op. `impl` must run each call; the `preferred` run those that they can."""
@@ -84,9 +91,8 @@ class Router:
         x, route = self.checked_route(args, kwargs)
         # NumPy's values are marshalled as bare bytes, which forgets their type.
         if key and x is args[0] and _is_plain((*args[1:], *kwargs.values())):
-            if len(self.known) >= CACHED_ROUTES:
-                self.known.clear()
-            self.known[key] = route
+            route = route.for_layout(x) if self.contract.checks_strides else route
+            remember(self.known, key, route)
         return x, route
 
     def checked_route(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Tensor, Route]:
@@ -133,6 +139,13 @@ class Router:
         if objection and self.impl not in (None, FALLBACK):
             op = self.contract.name
             raise RuntimeError(f"{self.impl} cannot run {op} of {problem}: {objection}")
+
+
+def remember(known: dict[Any, _Value], key: Any, value: _Value) -> _Value:
+    if len(known) >= CACHED_ROUTES:
+        known.clear()
+    known[key] = value
+    return value
 
 
 def _is_plain(value: Any) -> bool:

@@ -13,7 +13,7 @@ from triton.experimental.gluon import language as gl
 
 from registry.launch import Plan
 from registry.launch.indexing import divide, offset_of, own_vectors
-from registry.launch.strided import Divisor, Indexing, Strided, planned, result
+from registry.launch.strided import Divisor, Indexing, Planned, Strided, result
 
 _WARPS = 4
 
@@ -87,7 +87,7 @@ def plan_triangle(plan: Plan, x: Strided, lower: bool, in_place: bool, k: int) -
     return results
 
 
-_run = planned(plan_triangle)
+_run = Planned(plan_triangle)
 
 
 def _copy(lower: bool, x: torch.Tensor, diagonal: int) -> torch.Tensor:

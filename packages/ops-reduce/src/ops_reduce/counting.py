@@ -20,7 +20,7 @@ from triton.experimental.gluon import language as gl
 
 from registry.launch import Plan
 from registry.launch.indexing import divide, offset_of, own_vectors
-from registry.launch.strided import Divisor, Indexing, Strided, planned, result
+from registry.launch.strided import Divisor, Indexing, Planned, Strided, result
 
 _ITEMS = 2048
 _COMPARED = 8
@@ -147,7 +147,7 @@ def plan_inverse(plan: Plan, x: Strided, counter: torch.dtype) -> list[Strided]:
     return [inverse]
 
 
-_fill_table, _inverse = planned(plan_counts), planned(plan_inverse)
+_fill_table, _inverse = Planned(plan_counts), Planned(plan_inverse)
 
 
 def _counts(x: Tensor, bounds: Tensor, counter: torch.dtype, bins: int) -> Tensor:

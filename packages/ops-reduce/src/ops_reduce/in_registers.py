@@ -7,7 +7,7 @@ from torch import Tensor
 from ops_reduce.found import Found, plan_results, trimmed
 from registry.launch import Plan
 from registry.launch.indexing import store_rounded, widen
-from registry.launch.strided import Strided, planned
+from registry.launch.strided import Planned, Strided
 
 _BLOCKS = (256, 1024, 4096)
 LARGEST = _BLOCKS[-1]
@@ -71,7 +71,7 @@ def plan_unique(plan: Plan, x: Strided, inverse: bool, counts: bool) -> list[Str
     return [*filter(None, found)]
 
 
-_run = planned(plan_unique)
+_run = Planned(plan_unique)
 
 
 def unique_in_registers(x: Tensor, inverse: bool, counts: bool) -> Found:

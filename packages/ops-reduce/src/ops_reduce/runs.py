@@ -17,7 +17,7 @@ from ops_reduce.found import Found, plan_results, trimmed
 from registry.launch import Plan
 from registry.launch.device import follow_previous
 from registry.launch.indexing import divide, widen
-from registry.launch.strided import Divisor, Indexing, Strided, planned
+from registry.launch.strided import Divisor, Indexing, Planned, Strided
 
 _BLOCK = 512
 _WINDOWS = 8
@@ -199,7 +199,7 @@ def plan_runs(plan: Plan, x: Strided, inverse: bool, counts: bool, windowed: boo
     return [*filter(None, found)]
 
 
-_run = planned(plan_runs)
+_run = Planned(plan_runs)
 
 
 def unique_by_sorting(x: Tensor, inverse: bool, counts: bool) -> Found:

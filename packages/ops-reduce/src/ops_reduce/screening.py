@@ -10,7 +10,7 @@ from torch import Tensor
 
 from registry.launch import Plan
 from registry.launch.indexing import widen
-from registry.launch.strided import Strided, planned
+from registry.launch.strided import Planned, Strided
 
 _BLOCK = 2048
 _thread = threading.local()
@@ -30,7 +30,7 @@ def plan_screen(plan: Plan, x: Strided) -> list[Strided]:
     return []
 
 
-_screen = planned(plan_screen)
+_screen = Planned(plan_screen)
 
 
 def screen(x: Tensor) -> Callable[[], int]:

@@ -7,7 +7,7 @@ import triton.language as tl
 from registry.launch import Plan, Pointer
 from registry.launch.device import follow_previous
 from registry.launch.indexing import store_rounded, widen
-from registry.launch.strided import Strided, planned, result
+from registry.launch.strided import Planned, Strided, result
 
 _BLOCK = 1024
 # Each entry has a cache line of its own, and one multiprocessor fetches only so many at a time.
@@ -52,7 +52,7 @@ def plan_trace(plan: Plan, x: Strided) -> list[Strided]:
     return [out]
 
 
-_run = planned(plan_trace)
+_run = Planned(plan_trace)
 
 
 def trace(x: torch.Tensor) -> torch.Tensor:

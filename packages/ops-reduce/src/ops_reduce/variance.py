@@ -4,15 +4,18 @@ import functools
 import itertools
 import math
 import warnings
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 from triton import cdiv, next_power_of_2
 
 from ops_reduce.moments import Results, Slices, measure, merge
 from registry.launch import Plan
 from registry.launch.arguments import VECTOR_BYTES
-from registry.launch.strided import Indexing, Strided, float64_bits, planned, result
+from registry.launch.strided import Indexing, Planned, Strided, float64_bits, result
+from registry.records import ByLayout
 
 _MERGE_WARPS = 8
 _MOST_PARTS = 2048
@@ -151,30 +154,36 @@ def plan_variance(
     return outputs
 
 
-_run = planned(plan_variance)
+_run = Planned(plan_variance)
 
 
-def variance(
-    op: str,
-    tuning: Tuning,
-    x: torch.Tensor,
-    dims: tuple[int, ...],
-    correction: float,
-    keepdim: bool,
-) -> torch.Tensor | tuple[torch.Tensor, ...]:
-    outputs = _run(x, op, dims, correction, keepdim, tuning)
-    entries = x.numel()
-    if entries <= correction * outputs[0].numel():
+def variance(op: str, tuning: Tuning) -> ByLayout:
+    def prepare(
+        x: Tensor, dims: tuple[int, ...], correction: float, keepdim: bool
+    ) -> Callable[[Tensor], Any]:
+        run = _run.for_layout(x, op, dims, correction, keepdim, tuning)
+        count = math.prod(n for d, n in enumerate(x.shape) if d not in dims)
+        if x.numel() > max(correction * count, 0):
+            return run
+        return functools.partial(_without_freedom, op, run, correction, count)
+
+    return ByLayout(prepare)
+
+
+def _without_freedom(
+    op: str, run: Callable[[Tensor], Any], correction: float, count: int, x: Tensor
+) -> Any:
+    outputs = run(x)
+    if x.numel() <= correction * count:
         warnings.warn(
             f"{op}(): degrees of freedom is <= 0. The correction ({correction:g}) should be less "
             "than the number of entries that are reduced to one.",
             stacklevel=3,
         )
-    if not entries:
-        outputs = [output.fill_(math.nan) for output in outputs]
-    return tuple(outputs) if op == "var_mean" else outputs[0]
+    if not x.numel():
+        for output in outputs if op == "var_mean" else [outputs]:
+            output.fill_(math.nan)
+    return outputs
 
 
-var = functools.partial(variance, "var", Tuning())
-std = functools.partial(variance, "std", Tuning())
-var_mean = functools.partial(variance, "var_mean", Tuning())
+var, std, var_mean = (variance(op, Tuning()) for op in ("var", "std", "var_mean"))

@@ -2,14 +2,14 @@
 
 import math
 
-import torch
 import triton
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from registry.launch import Plan
 from registry.launch.indexing import divide, offset_of, own_vectors, store_rounded, widen
-from registry.launch.strided import Divisor, Indexing, Strided, planned, result
+from registry.launch.strided import Divisor, Indexing, Planned, Strided, result
+from registry.records import ByLayout
 
 _WARPS = 4
 _VECTORS_PER_THREAD = 2
@@ -87,10 +87,4 @@ def plan_overlap_add(
     return [out]
 
 
-_run = planned(plan_overlap_add)
-
-
-def unfold_backward(
-    grad: torch.Tensor, input_sizes: tuple[int, ...], dim: int, size: int, step: int
-) -> torch.Tensor:
-    return _run(grad, input_sizes, dim, size, step)[0]
+unfold_backward = ByLayout(Planned(plan_overlap_add).for_layout)

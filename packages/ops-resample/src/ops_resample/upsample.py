@@ -1,9 +1,7 @@
 """Nearest and bilinear upsampling, of images and of volumes, as one kernel."""
 
-import functools
 from typing import NamedTuple
 
-import torch
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
@@ -11,8 +9,9 @@ from ops_resample.mapping import Mapping, locate, mappings, position_dtype
 from ops_resample.walk import Walk, operands, place, plan_walk
 from registry.launch import Plan
 from registry.launch.indexing import store_rounded, tile, widen
-from registry.launch.strided import Indexing, Strided, planned, widest_vector
+from registry.launch.strided import Indexing, Planned, Strided, widest_vector
 from registry.ops.resampling import Resize
+from registry.records import ByLayout
 
 
 class Tuning(NamedTuple):
@@ -126,15 +125,13 @@ def plan_upsample(
     return [out]
 
 
-_run = planned(plan_upsample)
+_run = Planned(plan_upsample)
 
 
-def upsample(
-    linear: bool, tuning: Tuning, x: torch.Tensor, resize: Resize, variant: bool
-) -> torch.Tensor:
-    return _run(x, resize, linear, variant, tuning)[0]
+def upsample(linear: bool, tuning: Tuning) -> ByLayout:
+    return ByLayout(lambda x, resize, variant: _run.for_layout(x, resize, linear, variant, tuning))
 
 
-bilinear = functools.partial(upsample, True, Tuning())
+bilinear = upsample(True, Tuning())
 # Nearest has less work for a walk to share.
-nearest = functools.partial(upsample, False, Tuning(narrowest_bytes=256))
+nearest = upsample(False, Tuning(narrowest_bytes=256))

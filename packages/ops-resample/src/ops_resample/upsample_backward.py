@@ -5,10 +5,8 @@ the gradient's rows, sums each row over the windows in width and depth, and shar
 the one or two input rows that the row was blended from.
 """
 
-import functools
 from typing import Any, NamedTuple
 
-import torch
 import triton.language as tl
 from triton import cdiv, next_power_of_2
 from triton.experimental import gluon
@@ -27,8 +25,9 @@ from ops_resample.mapping import (
 from ops_resample.walk import Place, Walk, operands, place, plan_walk
 from registry.launch import Plan
 from registry.launch.indexing import prefetch, store_rounded, tile, widen
-from registry.launch.strided import Indexing, Strided, planned
+from registry.launch.strided import Indexing, Planned, Strided
 from registry.ops.resampling import Resize
+from registry.records import ByLayout
 
 
 class Tuning(NamedTuple):
@@ -255,14 +254,11 @@ def plan_backward(
     return [out]
 
 
-_run = planned(plan_backward)
+_run = Planned(plan_backward)
 
 
-def backward(
-    linear: bool, tuning: Tuning | None, grad: torch.Tensor, resize: Resize, variant: bool
-) -> torch.Tensor:
-    return _run(grad, resize, linear, variant, tuning)[0]
+def backward(linear: bool, tuning: Tuning | None = None) -> ByLayout:
+    return ByLayout(lambda x, resize, variant: _run.for_layout(x, resize, linear, variant, tuning))
 
 
-bilinear = functools.partial(backward, True, None)
-nearest = functools.partial(backward, False, None)
+bilinear, nearest = backward(True), backward(False)

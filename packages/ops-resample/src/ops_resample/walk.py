@@ -8,8 +8,8 @@ vectors are numbered across the rows of all planes, so narrow and odd widths was
 from typing import Any, NamedTuple
 
 import torch
-from triton import cdiv
 from torch._prims_common import suggest_memory_format
+from triton import cdiv
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 

@@ -14,12 +14,16 @@ from registry.calls import Call
 from registry.compiling.encoding import Size, decode, encode
 from registry.compiling.skipping import never_compiled
 from registry.layers.autograd import differentiably
-from registry.layers.detection import have_tangents, is_bare, is_intercepted
-from registry.routing import CACHED_ROUTES
+from registry.layers.detection import PLAIN, have_tangents, is_bare, is_intercepted
+from registry.routing import remember
 
 _SCHEMA = "(Tensor[] tensors, SymInt[] sizes, str call) -> Tensor[]"
 _library = torch.library.Library("registry", "DEF")
 
+_TENSORS = frozenset(PLAIN)
+_Run = Callable[[list[Tensor]], list[Tensor]]
+
+prepared: dict[Any, _Run] = {}
 _structures: dict[str, Any] = {}
 """The operator returns a flat list. Its kernels leave the structure of several results here."""
 
@@ -53,32 +57,33 @@ def _fake_kernel(tensors: list[Tensor], sizes: list[Size], text: str) -> list[Te
 
 @never_compiled
 def _kernel(tensors: list[Tensor], sizes: list[Size], text: str) -> list[Tensor]:
-    layouts = [(x.shape, x.stride(), x.dtype, x.device) for x in tensors]
-    return prepared(text, tuple(sizes), *layouts)(tensors)
+    key: tuple[Any, ...] = text, *sizes
+    for x in tensors:
+        key += x.shape, x.stride(), x.dtype, x.device
+    run = prepared.get(key) or remember(prepared, key, _prepare(tensors, sizes, text))
+    return run(tensors)
 
 
-@functools.lru_cache(CACHED_ROUTES)
-def prepared(
-    text: str, sizes: tuple[Size, ...], *layouts: Any
-) -> Callable[[list[Tensor]], list[Tensor]]:
+def _prepare(tensors: list[Tensor], sizes: list[Size], text: str) -> _Run:
     """Compiled code relies on the shape rule's strides, whichever implementation runs."""
-    call = decode(list(sizes), text)
+    call = decode(sizes, text)
     if call.contract.sizes_depend_on_values:
         return lambda tensors: [x.contiguous() for x in _flattened(call.run(*tensors), text)]
+    layouts = [(x.shape, x.stride(), x.dtype, x.device) for x in tensors]
     with FakeTensorMode():
         fakes = [
             torch.empty_strided(shape, strides, dtype=dtype, device=device)
             for shape, strides, dtype, device in layouts
         ]
-        promised = [result.stride() for result in _fake_kernel(fakes, list(sizes), text)]
-        route = call.router.checked_route(*call.arguments(fakes))[1]
+        promised = [result.stride() for result in _fake_kernel(fakes, sizes, text)]
+    route = call.router.checked_route(*call.arguments(tensors))[1].for_layout(tensors[0])
     function, values = route.function, route.values
 
     def run(tensors: list[Tensor]) -> list[Tensor]:
         results = call.run(*tensors) if values is None else function(tensors[0], *values)
         if isinstance(results, Tensor):
             return [_with_strides(results, promised[0])]
-        is_flat = isinstance(results, tuple) and all(isinstance(x, Tensor) for x in results)
+        is_flat = isinstance(results, tuple) and _TENSORS.issuperset(map(type, results))
         return list(map(_with_strides, results if is_flat else tree_leaves(results), promised))
 
     return run

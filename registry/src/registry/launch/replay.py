@@ -49,11 +49,16 @@ class Replay:
         if index is not None and torch._C._cuda_getDevice() != index:
             with torch.cuda.device(index):
                 return self(*tensors)
-        results = list(itertools.starmap(self._allocate, self._results))
+        # For so few, plain loops take a microsecond less than `map`.
+        results, addresses = [], [0]
+        for x in tensors:
+            addresses.append(x.data_ptr())
+        for shape, strides, dtype in self._results:
+            results.append(x := self._allocate(shape, strides, dtype))
+            addresses.append(x.data_ptr())
         if self._interpreted is not None:
             self._interpret(self._interpreted, (*tensors, *results))
             return results
-        addresses = [0, *map(torch.Tensor.data_ptr, (*tensors, *results))]
         if self._workspace_bytes:
             workspace = self._workspace()
             addresses[0] = workspace.data_ptr()

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 import triton.language as tl
+from torch import Tensor
 
 from registry.hardware import Hardware, describe
 from registry.launch.arguments import VECTOR_BYTES, Pointer
@@ -86,7 +87,7 @@ class Indexing:
 
     def __init__(self, *tensors: Strided, words: int = 1) -> None:
         """The kernel addresses each entry as `words` units."""
-        reach = words * max(max(x.numel, x.last_offset) for x in tensors)
+        reach = words * max((max(x.numel, x.last_offset) for x in tensors), default=0)
         self.dtype = tl.int32 if reach < _NARROW_LIMIT else tl.int64
 
     def divisor(self, value: int) -> Divisor:
@@ -116,7 +117,7 @@ def result(
     dtype: torch.dtype,
     memory_format: torch.memory_format = torch.contiguous_format,
 ) -> Strided:
-    """Stands for a fresh tensor, which `planned` allocates for each call."""
+    """Stands for a fresh tensor, which `Planned` allocates for each call."""
     strides = torch.empty(shape, device="meta", memory_format=memory_format).stride()
     return Strided(plan.tensor(dtype), tuple(shape), strides)
 
@@ -126,7 +127,7 @@ Planner = Callable[..., Sequence[Strided]]
 
 
 def plan_call(
-    planner: Planner, hardware: Hardware, x: torch.Tensor, *options: Any, aligned: bool = True
+    planner: Planner, hardware: Hardware, x: Tensor, *options: Any, aligned: bool = True
 ) -> tuple[Plan, Sequence[Strided]]:
     """The plan and the results for tensors laid out as `x`, which may be on the meta device."""
     plan = Plan(hardware)
@@ -134,14 +135,38 @@ def plan_call(
     return plan, planner(plan, source, *options)
 
 
-def planned(planner: Planner) -> Callable[..., list[torch.Tensor]]:
-    """A function `(x, *options)` that plans once for each layout, then allocates and replays.
+class Planned:
+    """A function `(x, *options)` that plans once for each layout, then allocates and replays."""
 
-    Its `extra` tensors are those that the planner names with `Plan.tensor`, before any `result`.
-    """
+    def __init__(self, planner: Planner) -> None:
+        self._planner = planner
+        self._prepared = functools.lru_cache(_CACHED_LAYOUTS)(self._prepare)
 
-    @functools.lru_cache(_CACHED_LAYOUTS)
-    def prepare(
+    def __call__(self, x: Tensor, *options: Any, extra: tuple[Tensor, ...] = ()) -> list[Tensor]:
+        """The planner names the `extra` tensors with `Plan.tensor`, before any `result`."""
+        replay, copies = self._replay(x, options)
+        if copies and (x.is_neg() or x.is_conj()):
+            # Memory holds such a view's values without their pending change of sign.
+            return self(x.resolve_neg().resolve_conj(), *options, extra=extra)
+        return replay(x, *extra)
+
+    def for_layout(self, x: Tensor, *options: Any) -> Callable[[Tensor], Any]:
+        """For `ByLayout`. Its function returns a lone result as it is, and several as a tuple."""
+        replay, offset = self._replay(x, options)[0], x.data_ptr() % VECTOR_BYTES
+
+        def run(x: Tensor) -> Any:
+            is_alike = x.data_ptr() % VECTOR_BYTES == offset and not (x.is_neg() or x.is_conj())
+            results = replay(x) if is_alike else self(x, *options)
+            return results[0] if len(results) == 1 else tuple(results)
+
+        return run
+
+    def _replay(self, x: Tensor, options: tuple[Any, ...]) -> tuple[Replay, bool]:
+        aligned = x.data_ptr() % VECTOR_BYTES == 0
+        return self._prepared(x.shape, x.stride(), x.dtype, x.get_device(), aligned, options)
+
+    def _prepare(
+        self,
         shape: torch.Size,
         strides: tuple[int, ...],
         dtype: torch.dtype,
@@ -151,16 +176,6 @@ def planned(planner: Planner) -> Callable[..., list[torch.Tensor]]:
     ) -> tuple[Replay, bool]:
         device = torch.device("cuda", gpu) if gpu >= 0 else torch.device("cpu")
         x = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
-        plan, results = plan_call(planner, describe(device), x, *options, aligned=aligned)
+        plan, results = plan_call(self._planner, describe(device), x, *options, aligned=aligned)
         layouts = [(r.shape, r.strides, r.data.dtype) for r in results]
         return Replay(plan, device, layouts), bool(results)
-
-    def run(x: torch.Tensor, *options: Any, extra: tuple[torch.Tensor, ...] = ()) -> list[Any]:
-        aligned = x.data_ptr() % VECTOR_BYTES == 0
-        replay, copies = prepare(x.shape, x.stride(), x.dtype, x.get_device(), aligned, options)
-        if copies and (x.is_neg() or x.is_conj()):
-            # Memory holds such a view's values without their pending change of sign.
-            return run(x.resolve_neg().resolve_conj(), *options, extra=extra)
-        return replay(x, *extra)
-
-    return run

@@ -176,6 +176,7 @@ OPS = (
         torch.trace,
         Derivative(_trace_backward),
         takes_options=True,
+        checks_strides=False,
         traces_fallback=True,
         replaces=aten.same_arguments("trace", "trace", None),
         trials=trials_in("registry.tuning.trials", "traces"),

@@ -62,6 +62,7 @@ def _ops(name: str) -> tuple[Op, Op]:
             takes_options=True,
             batching=Batching(lambda rank, options: rank - 2),
             empty_results=lambda x, diagonal: x.new_empty(x.shape),
+            checks_strides=False,
             traces_fallback=True,
             replaces=aten.same_arguments(name, name, "out"),
             trials=trials,
