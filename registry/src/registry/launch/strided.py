@@ -87,7 +87,7 @@ class Indexing:
 
     def __init__(self, *tensors: Strided, words: int = 1) -> None:
         """The kernel addresses each entry as `words` units."""
-        reach = words * max((max(x.numel, x.last_offset) for x in tensors), default=0)
+        reach = words * max(max(x.numel, x.last_offset) for x in tensors)
         self.dtype = tl.int32 if reach < _NARROW_LIMIT else tl.int64
 
     def divisor(self, value: int) -> Divisor:
