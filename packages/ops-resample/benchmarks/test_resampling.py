@@ -48,6 +48,7 @@ BACKWARD = [
     "upsample_nearest2d 16x128x256x256",
     "upsample_nearest2d bf16 nhwc 16x128x256x256",
     "upsample_nearest2d 512x512x7x7",
+    "upsample_nearest2d 37x509x1537x5 scale=0.8",
     "upsample_nearest3d bf16 1x128x16x128x128",
 ]
 

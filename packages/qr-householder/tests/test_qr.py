@@ -69,6 +69,14 @@ def test_any_shape_kind_scale_and_dtype(blocked, device, m, n, kind, exponent, m
     assert_factors_accurate(A, *blocked(A, mode))
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize(("m", "n"), [(1025, 1), (700, 64), (515, 128)])
+def test_complete_q_of_a_thin_matrix(device, dtype, m, n):
+    A = matrices(KINDS, m, n, dtype=dtype, device=device)
+    assert_factors_accurate(A, *qr(A, "complete"))
+
+
 def test_blocks_that_are_merged_only_for_q(tuned, device):
     A = matrices("gaussian", 140, 135, device=device)
     assert_factors_accurate(A, *tuned("qr")(A))

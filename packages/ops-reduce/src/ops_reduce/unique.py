@@ -22,6 +22,7 @@ def _unique(x: Tensor, inverse: bool, counts: bool) -> Found:
             return unique_in_registers(x, inverse, counts)
         if not inverse:
             # torch sorts without indices, but miscounts NaN (pytorch/pytorch#76571).
+            # It waits for the stream, so the screen's answer is in by then.
             x = x.contiguous()
             holds_nan = screen(x)
             found = torch._unique2(x, True, False, counts)

@@ -36,9 +36,9 @@ class Tuning(NamedTuple):
     fewest_along: int = 8
     """Threads side by side in one slice, which then read whole cache lines."""
     plenty_of_slices: int = 2**16
-    """From this many on, threads do not share a slice that has `widest_across` neighbours..."""
+    """From this many on, threads do not share a short slice that has `widest_across` neighbours."""
     longest_alone: int = 256
-    """...and at most this many terms."""
+    """The terms of such a slice."""
     most_each: int = 2
     """With plenty of slices, a thread with too few terms to keep the memory busy takes more."""
     registers: int = 128

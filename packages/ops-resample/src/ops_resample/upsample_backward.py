@@ -50,6 +50,7 @@ class Tuning(NamedTuple):
     low: int = 2
     """So they do for this few rows, which would not repay the search for their taps."""
     stack_items: int = 1024
+    """See `plan_walk`."""
 
 
 # Overlapping 16-bit taps leave few bytes in flight. Elsewhere prefetching can cost a third.
@@ -212,8 +213,8 @@ def plan_backward(
     out, dtype = tensors.target, grad.data.dtype
     if not out.numel:
         return [out]
-    narrow = linear and dtype.itemsize == 2 and not tensors.channels_last
-    tuning = tuning or (_FOR_NARROW_TAPS if narrow else Tuning())
+    has_narrow_taps = linear and dtype.itemsize == 2 and not tensors.channels_last
+    tuning = tuning or (_FOR_NARROW_TAPS if has_narrow_taps else Tuning())
     depth, height, width = mappings(resize, linear, variant, dtype, tensors.source.strides)
     if resize.input[-1] == resize.output[-1] == 1:
         # The axis of length 1 goes first, so that threads can share a long window on the next.

@@ -19,7 +19,8 @@ from registry.launch.strided import Axes, Axis, Divisor, Indexing, Strided, resu
 
 # Strips get shorter until there are this many programs for each multiprocessor.
 _PROGRAMS_PER_MULTIPROCESSOR = 16
-_STACK = 32
+# Small images are stacked this deep, to leave threads enough to share.
+_SHALLOW_STACK = 32
 
 
 class Walk(NamedTuple):
@@ -87,7 +88,8 @@ def plan_walk(
         columns *= target.shape[1]
     if stack_items and len(target.shape) == 4:
         images, deepest = planes[-1].size.value, max(entries // stack_items, 1)
-        stacks = indexing.divisor(1 if images <= deepest else cdiv(images, min(deepest, _STACK)))
+        depth = images if images <= deepest else min(deepest, _SHALLOW_STACK)
+        stacks = indexing.divisor(cdiv(images, depth))
         rows = cdiv(images, stacks.value)
         entries = entries // images * stacks.value * rows
     count = entries // (rows * lanes if longest_strip else lanes)
