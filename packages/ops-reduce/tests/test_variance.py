@@ -30,7 +30,7 @@ def ours(op):
 
 
 def as_if_plenty(op):
-    return in_parts(op, IN_PARTS._replace(plenty_of_slices=1, widest_across=2))
+    return in_parts(op, IN_PARTS._replace(plenty_of_slices=1))
 
 
 def in_parts(op, tuning=IN_PARTS):

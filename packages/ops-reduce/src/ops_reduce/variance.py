@@ -1,7 +1,6 @@
 """`var`, `std` and `var_mean` over any dims: sorts the dims by stride and shares out the slices."""
 
 import functools
-import itertools
 import math
 import warnings
 from collections.abc import Callable
@@ -36,8 +35,8 @@ class Tuning(NamedTuple):
     fewest_along: int = 8
     """Threads side by side in one slice, which then read whole cache lines."""
     plenty_of_slices: int = 2**16
-    """From this many on, threads do not share a short slice that has `widest_across` neighbours."""
-    longest_alone: int = 256
+    """From this many on, threads do not share a short slice that lies beside others."""
+    longest_alone: int = 384
     """The terms of such a slice."""
     most_each: int = 2
     """With plenty of slices, a thread with too few terms to keep the memory busy takes more."""
@@ -46,16 +45,16 @@ class Tuning(NamedTuple):
 
 
 def _tile(
-    slices: int, terms: int, vector_bytes: int, neighbours: int, tuning: Tuning
+    slices: int, terms: int, vector_bytes: int, across: bool, tuning: Tuning
 ) -> tuple[int, int, int]:
     """The threads across slices and along each, and the terms that each loads in a step.
 
-    `neighbours` slices lie side by side in memory, or 0 if a slice's own terms do.
+    With `across`, slices lie side by side in memory. Without it, a slice's own terms do.
     """
-    threads, across = 32 * tuning.warps, neighbours > 0
+    threads = 32 * tuning.warps
     along = min(next_power_of_2(cdiv(terms, tuning.unroll)), threads)
     plenty = slices >= tuning.plenty_of_slices
-    if plenty and neighbours >= tuning.widest_across and terms <= tuning.longest_alone:
+    if plenty and across and terms <= tuning.longest_alone:
         along = 1
     elif across:
         # Threads that a short slice cannot use take more slices.
@@ -93,11 +92,9 @@ def plan_variance(
     lanes = x.lanes(order[-1]) if order else 1
     vectors = x.in_vectors(order[-1], lanes) if order else x
     slices, terms = (count // lanes, length) if across else (count, length // lanes)
-    innermost = itertools.takewhile(kept.__contains__, reversed(order))
-    neighbours = math.prod(vectors.shape[d] for d in innermost) if across else 0
 
     tile_slices, tile_terms, unroll = _tile(
-        slices, terms, lanes * x.data.dtype.itemsize, neighbours, tuning
+        slices, terms, lanes * x.data.dtype.itemsize, across, tuning
     )
     tiles, step = cdiv(slices, tile_slices), tile_terms * unroll
     crowding = 2 if lanes == 1 else 1
