@@ -131,6 +131,26 @@ def test_forcing_torch_still_means_torch(opaque):
     assert not opaque
 
 
+def test_a_call_that_is_left_to_torch_stays_there(install):
+    install(
+        "zeroing",
+        """
+        @hookimpl
+        def kernel_implementations():
+            return [
+                Implementation("qr", "zeroing", lambda: print, can_run=lambda p: "never"),
+                Implementation("triu", "zeroing", lambda: lambda x, diagonal: x * 0),
+            ]
+        """,
+    )
+    expected = torch.linalg.qr(A)
+    with registry.override():
+        assert not A.triu().any()
+        # torch's own kernel calls `triu`.
+        assert torch.equal(torch.linalg.qr(A).R, expected.R)
+        assert not A.triu().any()
+
+
 def test_selection_decides_unless_an_implementation_is_preferred(install):
     install(
         "unwise",

@@ -124,16 +124,18 @@ def _remembering(translate: Callable[..., Any]) -> Callable[..., Any]:
 def _kernel(compute: Callable[..., Any], original: Callable[..., Any]) -> Callable[..., Any]:
     @never_compiled
     def kernel(*args: Any, **kwargs: Any) -> Any:
-        if not bypass.active:
-            # A plugin may itself call the function that it replaces.
-            bypass.active = True
+        if bypass.active:
+            return original(*args, **kwargs)
+        # Both a plugin and torch's own kernel may call the functions that are replaced.
+        bypass.active = True
+        try:
             try:
                 return compute(*args, **kwargs)
             except LeftToTorch:
                 pass
-            finally:
-                bypass.active = False
-        return original(*args, **kwargs)
+            return original(*args, **kwargs)
+        finally:
+            bypass.active = False
 
     return kernel
 
