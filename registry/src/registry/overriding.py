@@ -113,12 +113,20 @@ def _remembering(translate: Callable[..., Any]) -> Callable[..., Any]:
         others = dumps((args, kwargs), PLAIN_FORMAT)
         key = x.shape, x.stride(), x.dtype, x.get_device(), others, _overrides.preferred
         if (route := known.get(key)) is None:
-            route = remember(known, key, translate(_route, x, *args, **kwargs)[1])
+            route = remember(known, key, translate(_with_arguments, x, *args, **kwargs))
         if route.name == FALLBACK:
             raise LeftToTorch
         return route.function(x, *route.values or ())
 
     return compute
+
+
+def _with_arguments(op: str, x: Tensor, *args: Any, **kwargs: Any) -> Route:
+    """The route of a call, holding all that its function takes after the tensor."""
+    _, route = _route(op, x, *args, **kwargs)
+    if route.values is not None:
+        return route
+    return Route(functools.partial(route.function, **kwargs), args, route.name)
 
 
 def _kernel(compute: Callable[..., Any], original: Callable[..., Any]) -> Callable[..., Any]:

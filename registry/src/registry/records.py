@@ -109,8 +109,8 @@ class AtenOperator(NamedTuple):
     """`kernel(run, *args, **kwargs)` has aten's arguments and results, and computes by
     `run(op, *args, **kwargs)`. It may raise `LeftToTorch`, as `run` does."""
     only_translates: bool = False
-    """`kernel` passes on its tensor and plain data to an op that `takes_options`, and returns the
-    result untouched. It then runs only once for each layout and set of arguments."""
+    """`kernel` passes on its tensor and plain data to an op, and returns the result untouched.
+    It then runs only once for each layout and set of arguments."""
     around: Callable[..., Any] | None = None
     """`around(translated, *args, **kwargs)` then does what each call needs besides."""
 

@@ -27,7 +27,12 @@ def same_arguments(
 
 
 def _eigh(run: Run, A: Tensor, UPLO: str = "L", compute_v: bool = True) -> Any:
-    return run("eigh", A, UPLO) if compute_v else (run("eigvalsh", A, UPLO), A.new_empty(0))
+    return run("eigh" if compute_v else "eigvalsh", A, UPLO)
+
+
+def _with_both_results(eigh: Run, A: Tensor, UPLO: str = "L", compute_v: bool = True) -> Any:
+    results = eigh(A, UPLO, compute_v)
+    return results if compute_v else (results, A.new_empty(0))
 
 
 def _with_all_three_results(
@@ -39,7 +44,7 @@ def _with_all_three_results(
     return values, extras[0] if inverse else unwanted(), extras[-1] if counts else unwanted()
 
 
-EIGH = (AtenOperator("_linalg_eigh", "eigenvalues", _eigh),)
+EIGH = (AtenOperator("_linalg_eigh", "eigenvalues", _eigh, True, _with_both_results),)
 UNIQUE = same_arguments("unique", "_unique2", None, around=_with_all_three_results)
 
 

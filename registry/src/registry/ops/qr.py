@@ -130,7 +130,7 @@ OPS = (
         _torch_geqrf,
         NOT_DIFFERENTIABLE,
         empty_results=_empty_geqrf,
-        replaces=aten.same_arguments("geqrf", "geqrf", "a", only_translates=False),
+        replaces=aten.same_arguments("geqrf", "geqrf", "a"),
     ),
     _op(
         "qr",
@@ -139,7 +139,7 @@ OPS = (
         QR_DERIVATIVE,
         batching=replace(MATRIX_BATCHING, shared_results=_absent_q),
         empty_results=_empty_qr,
-        replaces=aten.same_arguments("qr", "linalg_qr", "out", only_translates=False),
+        replaces=aten.same_arguments("qr", "linalg_qr", "out"),
     ),
     _op(
         "householder_product",
