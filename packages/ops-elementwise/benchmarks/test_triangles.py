@@ -17,6 +17,7 @@ AWKWARD = [
     "triu 8000000x3x3",
     "triu_ 16384x16384",
     "triu_ bf16 16383x16383",
+    "tril_ i8 9x7015x513",
     "tril 2048x2048",
     "tril 8x8",
 ]

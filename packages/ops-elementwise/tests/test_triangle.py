@@ -59,6 +59,28 @@ def test_random_shapes_strides_and_dtypes(device, seed):
     assert_same(x._base, storage)
 
 
+@pytest.mark.parametrize("op", ["tril_", "triu_"])
+@pytest.mark.parametrize(
+    ("dtype", "shape"),
+    [(torch.int16, (2, 19, 24)), (torch.float32, (2, 13, 6)), (torch.complex128, (2, 4, 7))],
+    ids=str,
+)
+def test_in_place_at_every_diagonal(device, op, dtype, shape):
+    for diagonal in range(-shape[1] - 1, shape[2] + 2):
+        x = torch.ones(shape, dtype=dtype, device=device)
+        expected = getattr(x.clone(), op)(diagonal)
+        assert_same(ours(op)(x, diagonal), expected)
+
+
+@pytest.mark.parametrize(("lower", "diagonal"), [(True, 0), (False, -8000)])
+def test_in_place_visits_only_the_corner_that_it_zeroes(lower, diagonal):
+    def launch(rows, k):
+        x = torch.empty(9, rows, 512, dtype=torch.int8, device="meta")
+        return plan_call(plan_triangle, GPUS["sm_90"], x, lower, True, k)[0].launches[0]
+
+    assert launch(8192, diagonal).programs <= launch(512, 0).programs
+
+
 def test_integers_do_not_pass_through_float(device):
     x = torch.full((2, 2), 2**53 + 1, device=device)
     assert ours("tril")(x).tolist() == [[2**53 + 1, 0], [2**53 + 1, 2**53 + 1]]

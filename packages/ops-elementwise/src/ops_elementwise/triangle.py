@@ -12,6 +12,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from registry.launch import Plan
+from registry.launch.arguments import VECTOR_BYTES
 from registry.launch.indexing import divide, offset_of, own_vectors
 from registry.launch.strided import Divisor, Indexing, Planned, Strided, result
 
@@ -52,22 +53,39 @@ def _keep_band(
         gl.store(out + (item * LANES + lane), gl.where(kept, values, 0), live)
 
 
+def _zeroed_corner(x: Strided, lower: bool, k: int) -> tuple[Strided, int]:
+    """A block of each matrix that holds all that is zeroed, and the diagonal's number in it."""
+    *batch, rows, columns = x.shape
+    # Cuts fall on whole vectors, so that the block can use them if x can.
+    step = VECTOR_BYTES // x.data.dtype.itemsize if x.lanes(len(batch) + 1) > 1 else 1
+    top, left = (max(edge, 0) // step * step for edge in ((0, k + 1) if lower else (1 - k, 0)))
+    bottom = min(columns - 1 - k, rows) if lower else rows
+    right = columns if lower else min(step * triton.cdiv(rows - 1 + k, step), columns)
+    height, width = max(bottom - top, 0), max(right - left, 0)
+    # A block's strides do not merge, which costs divisions.
+    if 2 * height * width > rows * columns:
+        return x, k
+    data = x.data + (top * x.strides[-2] + left * x.strides[-1])
+    return Strided(data, (*batch, height, width), x.strides), k + top - left
+
+
 def plan_triangle(plan: Plan, x: Strided, lower: bool, in_place: bool, k: int) -> list[Strided]:
     results = [] if in_place else [result(plan, x.shape, x.data.dtype)]
+    if in_place:
+        if x.strides[-2] < x.strides[-1]:
+            x = Strided(x.data, *((*values[:-2], values[-1], values[-2]) for values in x[1:]))
+            lower, k = not lower, -k
+        x, k = _zeroed_corner(x, lower, k)
     if not x.numel:
         return results
-    if in_place and x.strides[-2] < x.strides[-1]:
-        x = Strided(x.data, *((*values[:-2], values[-1], values[-2]) for values in x[1:]))
-        lower, k = not lower, -k
     rows, columns = x.shape[-2:]
     k = min(max(k, -rows), columns)
     words = x.data.dtype.itemsize // x.bits.dtype.itemsize
     indexing, last = Indexing(x, words=words), len(x.shape) - 1
     entries = x.lanes(last)
     vectors = x.in_vectors(last, entries)
-    items = (
-        32 * _WARPS * min(32 // (entries * x.data.dtype.itemsize), 8)
-    )  # Up to 32 bytes a thread.
+    # Up to 32 bytes a thread.
+    items = 32 * _WARPS * min(32 // (entries * x.data.dtype.itemsize), 8)
     plan.launch(
         _keep_band,
         triton.cdiv(vectors.numel, items),
