@@ -5,21 +5,23 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from torch import SymInt, Tensor
+from torch import Size, SymInt, Tensor
 
 SEQUENCES = (list, tuple)
+_PLAIN = frozenset({type(None), bool, int, float, str, tuple, Size})
 _Result = TypeVar("_Result")
 
 
-def cached_unless_symbolic(function: Callable[..., _Result]) -> Callable[..., _Result]:
-    """Under `torch.compile` sizes may be symbolic, and those have no hash."""
+def cached_if_plain(function: Callable[..., _Result]) -> Callable[..., _Result]:
+    """A tensor or a symbolic float has a hash, but it does not stand for the value."""
     cached = functools.lru_cache(1024, typed=True)(function)
 
     def lookup(*args: Any) -> _Result:
-        try:
-            return cached(*args)
-        except TypeError:
-            pass  # If it was the function's own error, it comes again.
+        if _PLAIN.issuperset(map(type, args)):
+            try:
+                return cached(*args)
+            except TypeError:
+                pass  # A shape holds a symbolic size. The function's own error comes again.
         return function(*args)
 
     return lookup

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from registry.ops import aten
-from registry.ops.arguments import cached_unless_symbolic, check_tensor, dimension, flag, several
+from registry.ops.arguments import cached_if_plain, check_tensor, dimension, flag, several
 from registry.records import (
     NOT_DIFFERENTIABLE,
     Batching,
@@ -57,7 +57,7 @@ def _bind_variance(
     return input, _variance_options(op, input.ndim, unbiased, keepdim, correction, *dims)
 
 
-@cached_unless_symbolic
+@cached_if_plain
 def _variance_options(
     op: str, rank: int, unbiased: Any, keepdim: Any, correction: Any, *dims: Any
 ) -> Options:

@@ -17,7 +17,7 @@ from torch._prims_common import suggest_memory_format
 from registry.ops import aten
 from registry.ops.arguments import (
     SEQUENCES,
-    cached_unless_symbolic,
+    cached_if_plain,
     check_tensor,
     dimension,
     flag,
@@ -54,7 +54,7 @@ def _options(op: str, shape: Sequence[int], size: Size, scale: Scale, variant: b
     return _checked_options(op, shape, size is None, variant, True, given)
 
 
-@cached_unless_symbolic
+@cached_if_plain
 def _checked_options(
     op: str, shape: tuple[int, ...], scaled: bool, variant: Any, for_all: bool, *given: Any
 ) -> Options:
@@ -136,18 +136,15 @@ def _check_gradient(op: str, grad: Tensor, shape: tuple[int, ...]) -> None:
 @functools.lru_cache(1024)
 def _in_torch(op: str, resize: Resize, variant: bool) -> tuple[Any, tuple[Any, ...]]:
     """torch's function, and its arguments after the tensor."""
-    arguments: list[Any] = [resize.output[2:]]
-    if op.endswith("_backward"):
-        arguments.append(resize.input)
-    if "bilinear" in op:
-        arguments.append(variant)
-    elif variant:
+    size, corners = resize.output[2:], (variant,) if "bilinear" in op else ()
+    if variant and not corners:
         op = "_" + op.replace("nearest", "nearest_exact")
+    if op.endswith("_backward"):
+        arguments = size, resize.input, *corners, *(resize.scales or ())
+        return getattr(torch.ops.aten, op).default, arguments
     # The forward passes have Python bindings, which are quicker to call than an operator.
-    function = (
-        getattr(torch.ops.aten, op).default if "backward" in op else getattr(torch._C._nn, op)
-    )
-    return function, (*arguments, *(resize.scales or ()))
+    # Given the scales alone, a trace holds for other sizes too.
+    return getattr(torch._C._nn, op), (None if resize.scales else size, *corners, resize.scales)
 
 
 def _torch_resize(op: str, x: Tensor, resize: Resize, variant: bool) -> Tensor:
@@ -209,7 +206,7 @@ def _bind_unfold_backward(
     return grad, options
 
 
-@cached_unless_symbolic
+@cached_if_plain
 def _windows(dim: Any, size: Any, step: Any, *input_sizes: Any) -> tuple[tuple[int, ...], Options]:
     """The shape of `x.unfold(dim, size, step)`, and the options of its backward pass."""
     op = "unfold_backward"

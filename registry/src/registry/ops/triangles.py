@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from registry.ops import aten
-from registry.ops.arguments import cached_unless_symbolic, check_tensor, integer
+from registry.ops.arguments import cached_if_plain, check_tensor, integer
 from registry.records import Batching, Derivative, Forward, Op, Options, trials_in
 
 
@@ -28,7 +28,7 @@ def _bind_in_place(op: str, input: Tensor, diagonal: int = 0) -> tuple[Tensor, O
     return bound
 
 
-@cached_unless_symbolic
+@cached_if_plain
 def _overlaps_itself(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
     axes = sorted((stride, size) for stride, size in zip(strides, shape, strict=True) if size > 1)
     count, span, interleaved = 1, 1, 0
