@@ -21,7 +21,7 @@ def test_bad_arguments_raise_what_torch_raises(arguments):
         registry.get("eigh")(*arguments)
 
 
-@pytest.mark.parametrize("subset", [(-1, 2), (3, 2), (0, 20), (1,), (1, 2, 3)])
+@pytest.mark.parametrize("subset", [(-1, 2), (3, 2), (0, 20), (1,), (1, 2, 3), 1])
 def test_a_bad_subset_is_refused(subset):
     with pytest.raises(ValueError, match="0 <= first <= last < 20"):
         registry.get("eigvalsh")(A, subset_by_index=subset)
@@ -65,6 +65,17 @@ def test_the_accuracy_checks_pass_lapack_and_fail_wrong_answers():
         assert_eigh_accurate(A, values.flip(-1), vectors.flip(-1))
     with pytest.raises(AssertionError, match="eigenvalue error"):
         assert_eigvalsh_accurate(A, values + 1e-4)
+
+
+def test_results_are_no_views():
+    assert not any(x._is_view() for x in registry.get("eigh_ex", impl="torch")(A))
+
+
+def test_it_runs_under_functionalize():
+    eigvalsh = torch.func.functionalize(registry.get("eigvalsh"))
+    assert_eigvalsh_accurate(A, eigvalsh(A))
+    with pytest.raises(torch.linalg.LinAlgError, match="NaN or Inf"):
+        eigvalsh(A * torch.nan)
 
 
 def test_meta_tensors_have_no_failure_to_check():

@@ -65,6 +65,11 @@ def test_a_matrix_of_equal_entries_is_reflected_and_back(slices, dtype):
     assert_eigh_accurate(A, *solver.solve(A, Request(True, 0, 40, True))[:2])
 
 
+def test_results_are_no_views(slices):
+    results = solver.solve(torch.eye(3), Request(True, 0, 3, True))
+    assert not any(x._is_view() for x in results)
+
+
 def test_it_refuses_the_cpu():
     with pytest.raises(RuntimeError, match="needs an NVIDIA GPU"):
         eigh(torch.eye(3))

@@ -66,4 +66,6 @@ def solve(A: Tensor, request: Request) -> EighEx:
         rows.baddbmm_(rows @ u, u.mT, alpha=-1)
     rows = rows.masked_fill_(failed, torch.nan).to(A.dtype)
     vectors = rows.view(*batch, *rows.shape[1:]).mT
-    return EighEx(values.view(*batch, request.count), vectors, info.view(batch))
+    results = values.view(*batch, request.count), vectors, info.view(batch)
+    # Autograd limits what may be done to a view in place.
+    return EighEx(*map(Tensor.detach, results))

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import Any, NamedTuple
 
 import torch
@@ -60,8 +60,10 @@ def _request(
 
 
 def _any_failed(info: Tensor) -> bool:
-    # A few entries are quicker to copy than to reduce.
-    return bool(info.any()) if info.numel() > 256 else any(info.view(-1).tolist())
+    # A few entries are quicker to copy than to reduce, but `functionalize` hides their memory.
+    if info.numel() <= 256 and not torch._C._are_functorch_transforms_active():
+        return any(info.view(-1).tolist())
+    return bool(info.any())
 
 
 def _raise_on_failure(op: str, info: Tensor) -> None:
@@ -130,7 +132,8 @@ def _bind(
         error = RuntimeError if isinstance(UPLO, str) else TypeError
         raise error(f"{op}: UPLO must be 'L' or 'U', not {UPLO!r}")
     if subset_by_index is not None:
-        bounds = [integer(op, "subset_by_index", bound) for bound in subset_by_index]
+        given = subset_by_index if isinstance(subset_by_index, Sized) else ()
+        bounds = [integer(op, "subset_by_index", bound) for bound in given]
         if len(bounds) != 2 or not 0 <= bounds[0] <= bounds[1] < n:
             raise ValueError(
                 f"{op}: subset_by_index must be (first, last) with 0 <= first <= last < {n}, "
@@ -172,8 +175,9 @@ def _torch_solve(A: Tensor, request: Request) -> EighEx:
     rows = vectors.mT[..., wanted, :].where(solved[..., None], torch.nan)
     values = values[..., wanted].where(solved, torch.nan)
     # Unlike `contiguous`, this also sets the strides of dimensions of size 1.
-    values, rows = (x.flatten().view(x.shape) for x in (values, rows))
-    return EighEx(values, rows.mT, info)
+    values, rows = (x.clone(memory_format=torch.contiguous_format) for x in (values, rows))
+    # Autograd limits what may be done to a view in place.
+    return EighEx(values, rows.mT.clone(), info)
 
 
 def _torch_solve_all(A: Tensor, request: Request) -> EighEx:
