@@ -52,6 +52,20 @@ def test_equal_shapes_become_one_call(opaque):
     assert sorted(shape for _, shape in opaque) == [(2, 5, 5), (3, 3, 3), (4, 4)]
 
 
+@pytest.mark.parametrize("sent", [False, True])
+def test_autograd_keeps_the_results_apart(sent):
+    results = registry.foreach("qr", statistics(3, 3))
+    if sent:
+        manifest = Manifest.of(results)
+        manifest.pack(results, buffers := manifest.allocate(CPU))
+        results = manifest.unpack(buffers)
+    first, second = (Q for Q, _ in results)
+    weights = torch.ones(3, 3, requires_grad=True)
+    expected, loss = first + second, (first * weights).sum()
+    (loss + second.mul_(weights).sum()).backward()
+    torch.testing.assert_close(weights.grad, expected)
+
+
 def test_a_tensor_among_the_keywords_serves_every_entry(opaque):
     tensors, tau = statistics(3, 3), torch.tensor([1.0, 0.5])
     expected = [torch.linalg.householder_product(A, tau) for A in tensors]

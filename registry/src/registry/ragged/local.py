@@ -61,7 +61,8 @@ def _solve(job: Job) -> tuple[list[Tensor], list[Any]]:
     tensors, structure = tree_flatten(
         map_over_first_dimension(job.call, job.options, [stack, *others])
     )
-    by_entry = zip(*(x.unbind() for x in tensors), strict=True)
+    # Autograd would count a change to one view of the batch as a change to all.
+    by_entry = zip(*([part.data for part in x.unbind()] for x in tensors), strict=True)
     return tensors, [tree_unflatten(parts, structure) for parts in by_entry]
 
 

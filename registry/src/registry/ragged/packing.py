@@ -23,8 +23,9 @@ class _Place:
     dtype: torch.dtype
 
     def view(self, buffers: Buffers) -> Tensor:
-        offset = self.start // self.dtype.itemsize
-        return buffers[self.dtype].view(self.dtype).as_strided(self.shape, self.strides, offset)
+        """To autograd, it is a tensor of its own."""
+        entries, offset = buffers[self.dtype].view(self.dtype), self.start // self.dtype.itemsize
+        return entries.as_strided(self.shape, self.strides, offset).data
 
 
 @dataclass(frozen=True)
