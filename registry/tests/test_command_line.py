@@ -22,9 +22,18 @@ def test_explain_allocates_nothing_for_a_huge_shape(offer, capsys):
     assert "cannot run: no doubles" in output
 
 
-def test_explain_takes_an_in_place_op(capsys):
-    main(["explain", "tril_", "4x4"])
-    assert "tril_ of float32 4x4" in capsys.readouterr().out
+@pytest.mark.parametrize(
+    ("arguments", "problem"),
+    [
+        ("tril_ 4x4", "tril_ of float32 4x4"),
+        ("ormqr 4x3 3 4x2", "ormqr of float32 4x3"),
+        ("qr 4x3 --option mode=r --option precision=fast", "mode='r', precision='fast'"),
+        ("upsample_nearest2d 1x1x4x4 --option size=8,6", "output=(1, 1, 8, 6)"),
+    ],
+)
+def test_explain_takes_any_ops_arguments(arguments, problem, capsys):
+    main(["explain", *arguments.split()])
+    assert problem in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
@@ -34,6 +43,7 @@ def test_explain_takes_an_in_place_op(capsys):
         ("explain geqrf 4", "at least 2 dimensions"),
         ("explain geqrf 4by4", "expected sizes"),
         ("explain geqrf 4x4 --dtype real", "expected a dtype"),
+        ("explain qr 4x4 --option r", "expected an option"),
         ("explain ormqr 4x4", "'tau' and 'other'"),
         ("explain upsample_nearest2d 1x1x4x4", "size and scale_factor"),
         ("list gerqf", "Did you mean 'geqrf'"),

@@ -1,6 +1,8 @@
 """`python -m registry list | explain | demo | tune`."""
 
 import argparse
+import ast
+import functools
 import warnings
 
 import torch
@@ -16,6 +18,16 @@ def _shape(text: str) -> tuple[int, ...]:
     if not all(size.isdecimal() for size in sizes):
         raise argparse.ArgumentTypeError(f"expected sizes such as 40x176x176, not {text!r}")
     return tuple(map(int, sizes))
+
+
+def _option(text: str) -> tuple[str, object]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"expected an option such as mode=r, not {text!r}")
+    try:
+        return name, ast.literal_eval(value)
+    except (SyntaxError, ValueError):
+        return name, value
 
 
 def _dtype(text: str) -> torch.dtype:
@@ -48,9 +60,10 @@ def _list(arguments: argparse.Namespace) -> None:
 
 
 def _explain(arguments: argparse.Namespace) -> None:
+    empty = functools.partial(torch.empty, dtype=arguments.dtype, device=arguments.device)
     with FakeTensorMode():
-        x = torch.empty(arguments.shape, dtype=arguments.dtype, device=arguments.device)
-    print(explain(arguments.op, x))
+        tensors = list(map(empty, arguments.shapes))
+    print(explain(arguments.op, *tensors, **dict(arguments.option)))
 
 
 def _tune(arguments: argparse.Namespace) -> None:
@@ -71,7 +84,12 @@ def _parser() -> argparse.ArgumentParser:
 
     command = commands.add_parser("explain", help="show what a call would run, and why")
     command.add_argument("op")
-    command.add_argument("shape", type=_shape, help="such as 40x176x176")
+    command.add_argument(
+        "shapes", type=_shape, nargs="+", help="such as 40x176x176, for each tensor"
+    )
+    command.add_argument(
+        "--option", type=_option, action="append", default=[], help="such as mode=r or size=8,8"
+    )
     command.add_argument("--dtype", type=_dtype, default="float32")
     command.add_argument("--device", type=_device, default=device)
     command.set_defaults(run=_explain)
