@@ -55,6 +55,7 @@ PROBLEMS = [
     "upsample_bilinear2d_backward f32 8x8x100x100 scale_factor=1.7",
     "unfold_backward f32 300x4000 dim=1 size=100 step=25",
 ]
+WITH_A_SIDE_STREAM = ["geqrf f32 1500x1500", "geqrf f32 1600x1600", "eigh_ex f32 4x200x200"]
 each_problem = pytest.mark.parametrize("text", PROBLEMS)
 
 
@@ -121,12 +122,15 @@ def test_repeats_give_the_same_right_bits(device, text):
         assert_same(results, case.expected)
 
 
-def test_four_threads_run_different_ops_on_their_own_streams(device):
-    cases = [Case(text, device) for text in PROBLEMS]
+@pytest.mark.parametrize(
+    "stream", [torch.cuda.Stream, torch.cuda.default_stream], ids=["own", "one"]
+)
+def test_four_threads_run_different_ops(device, stream):
+    cases = [Case(text, device) for text in PROBLEMS + WITH_A_SIDE_STREAM]
 
     def work(seed):
         order = random.Random(seed).sample(cases, len(cases))
-        with torch.cuda.stream(torch.cuda.Stream()):
+        with torch.cuda.stream(stream()):
             for case, results in [(case, case.run()) for case in order]:
                 assert_same(results, case.expected)
 

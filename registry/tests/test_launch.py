@@ -1,4 +1,7 @@
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -6,7 +9,7 @@ import triton
 import triton.language as tl
 
 from registry.hardware import describe
-from registry.launch import Matrices, Plan, Replay, compile_launches
+from registry.launch import Matrices, Plan, Replay, compile_launches, driver, replay
 from registry.launch.device import follow_previous, load, store
 from registry.testing.compiling import GPUS
 
@@ -26,10 +29,10 @@ def test_a_replay_follows_its_tensors_through_views_and_workspace(device):
     between = plan.allocate(torch.float32, 2, 4, 5)
     plan.launch(add, 2, source.part(1, 9).block(1, 2), between, 10)
     plan.launch(add, 2, between, target, amount=100)
-    replay = Replay(plan, device)
+    run = Replay(plan, device)
     for _ in range(2):
         A, result = torch.randn(3, 5, 7, device=device), torch.empty(2, 5, 4, device=device)
-        replay(A, result)
+        run(A, result)
         assert torch.equal(result.mT, A[1:, 1:, 2:] + 10 + 100)
 
 
@@ -57,9 +60,9 @@ def test_threads_can_share_a_replay(device):
     assert (tensors == 200).all()
 
 
-def forked_plan(device):
+def forked_plan(hardware):
     """Adds 1 to two matrices, then 10 to the first and 100 to the second, then 1000 to both."""
-    plan = Plan(describe(device))
+    plan = Plan(hardware)
     both = Matrices.column_major(plan.tensor(torch.float32), 2, 4, 4)
 
     def through_workspace(matrix, amount):
@@ -75,7 +78,7 @@ def forked_plan(device):
 
 
 def test_concurrent_launches_have_their_own_workspace_and_are_joined(device):
-    plan, x = forked_plan(device), torch.zeros(2, 4, 4, device=device)
+    plan, x = forked_plan(describe(device)), torch.zeros(2, 4, 4, device=device)
     assert (plan.forks, plan.workspace_bytes) == ([(range(1, 3), range(3, 5))], 256)
     Replay(plan, device)(x)
     assert x.flatten(1).unique(dim=1).tolist() == [[1011], [1101]]
@@ -83,12 +86,52 @@ def test_concurrent_launches_have_their_own_workspace_and_are_joined(device):
 
 @pytest.mark.gpu
 def test_a_graph_captures_concurrent_launches(device):
-    replay, x = Replay(forked_plan(device), device), torch.zeros(2, 4, 4, device=device)
+    run, x = Replay(forked_plan(describe(device)), device), torch.zeros(2, 4, 4, device=device)
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        replay(x)
+        run(x)
     graph.replay()
     graph.replay()
     assert x.flatten(1).unique(dim=1).tolist() == [[2022], [2202]]
+
+
+@pytest.fixture
+def mock_driver(monkeypatch):
+    """Logs the driver's calls. Like the real one, it lets other threads run during each."""
+    library = Mock()
+    for name in "cuEventRecord", "cuStreamWaitEvent", "cuStreamCreate", "cuEventCreate":
+        getattr(library, name).side_effect = lambda *arguments: time.sleep(1e-3) or 0
+    monkeypatch.setattr(driver, "_library", lambda: library)
+    monkeypatch.setattr(driver, "side_stream", driver.side_stream.__wrapped__)
+    return library
+
+
+def test_no_thread_records_an_event_that_another_is_about_to_wait_for(mock_driver):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda stream: driver.wait(stream, 1, None), range(20)))
+    names = [name for name, *_ in mock_driver.method_calls]
+    assert names == ["cuEventRecord", "cuStreamWaitEvent"] * 20
+
+
+def test_an_interrupted_call_still_joins_its_side_stream(mock_driver, monkeypatch):
+    def pack(launch, kernel, device):
+        submit = Mock(return_value=0, side_effect=KeyboardInterrupt if launch.urgent else None)
+        return driver.Packed(submit, Mock(), [], [])
+
+    monkeypatch.setattr(driver, "pack", pack)
+    monkeypatch.setattr(driver, "bind_thread", Mock())
+    monkeypatch.setattr(replay, "compile_launches", lambda launches, capability: launches)
+    monkeypatch.setattr(torch.cuda, "device", nullcontext)
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda index: 7, raising=False)
+    with pytest.raises(KeyboardInterrupt):
+        Replay(forked_plan(GPUS["sm_90"]), torch.device("cpu"))(torch.zeros(2, 4, 4))
+    waiting = [call.args[0].value for call in mock_driver.cuStreamWaitEvent.call_args_list]
+    assert waiting == [None, 7]
+
+
+def test_forks_do_not_nest():
+    plan = Plan(GPUS["sm_90"])
+    with pytest.raises(RuntimeError, match="does not nest"):
+        plan.concurrently(lambda: plan.concurrently(print, print), list)
 
 
 def test_scopes_share_workspace():

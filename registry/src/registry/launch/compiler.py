@@ -6,6 +6,7 @@ read in vectors, and by whether it needs 64-bit offsets. So a new shape rarely c
 """
 
 import gc
+import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -51,14 +52,16 @@ class _Variant(NamedTuple):
 
 
 _compiled: dict[_Variant, Any] = {}
+_collection_lock = threading.Lock()
 
 
 def compile_launches(launches: Iterable[Launch], capability: int) -> list[Any]:
     """Triton's `CompiledKernel` for each launch. It needs no GPU, and compiles in parallel."""
     variants = [_variant(launch, capability) for launch in launches]
     missing = [variant for variant in dict.fromkeys(variants) if variant not in _compiled]
-    with _without_collection(), ThreadPoolExecutor() as pool:
-        _compiled.update(zip(missing, pool.map(_compile, missing), strict=True))
+    if missing:
+        with _without_collection(), ThreadPoolExecutor() as pool:
+            _compiled.update(zip(missing, pool.map(_compile, missing), strict=True))
     return [_compiled[variant] for variant in variants]
 
 
@@ -79,13 +82,14 @@ def runtime_arguments(launch: Launch) -> Iterator[tuple[str, Any]]:
 def _without_collection() -> Iterator[None]:
     """A collection inside `ast.parse` can switch threads, which early Python 3.11 and 3.12 cannot
     survive: they raise "AST constructor recursion depth mismatch"."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+    with _collection_lock:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if was_enabled:
+                gc.enable()
 
 
 def _variant(launch: Launch, capability: int) -> _Variant:

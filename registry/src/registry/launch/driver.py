@@ -25,6 +25,7 @@ _SCRATCH_POINTERS = 2
 """Triton appends these to each kernel's parameters. They serve features that plans do not offer."""
 
 _thread = threading.local()
+_event_lock = threading.Lock()
 
 
 class _Attribute(Structure):
@@ -129,5 +130,7 @@ def side_stream(device: int, stream: int) -> tuple[int | None, c_void_p]:
 
 def wait(stream: int | None, other: int | None, event: c_void_p) -> None:
     """Holds `stream` until `other` has finished what it has been given so far."""
-    check(_library().cuEventRecord(event, c_void_p(other)))
-    check(_library().cuStreamWaitEvent(c_void_p(stream), event, 0))
+    # Threads on one stream share its event, and a wait heeds only the latest record.
+    with _event_lock:
+        check(_library().cuEventRecord(event, c_void_p(other)))
+        check(_library().cuStreamWaitEvent(c_void_p(stream), event, 0))

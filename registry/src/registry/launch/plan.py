@@ -70,11 +70,10 @@ class Plan:
     def concurrently(self, urgent: Callable[[], object], background: Callable[[], object]) -> None:
         """Adds the launches of both functions, to run side by side. Later ones wait for both.
 
-        Neither may touch what the other writes. Inside another such pair, they run in turn.
+        Neither may touch what the other writes, nor call this again.
         """
         if self._branch:
-            background(), urgent()
-            return
+            raise RuntimeError("a plan has one side stream, so `concurrently` does not nest")
         start, earlier_peak = len(self.launches), self.workspace_bytes
         with self.scope():
             self._branch, self.workspace_bytes = "background", self._bytes_in_use

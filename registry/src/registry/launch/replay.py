@@ -70,9 +70,12 @@ class Replay:
                 side, event = driver.side_stream(index, stream)
                 _submit(before, addresses, stream)
                 driver.wait(side, stream, event)
-                _submit(background, addresses, side)
-                _submit(urgent, addresses, stream)
-                driver.wait(stream, side, event)
+                try:
+                    _submit(background, addresses, side)
+                    _submit(urgent, addresses, stream)
+                finally:
+                    # After Ctrl-C too: the allocator reuses the workspace in this stream's order.
+                    driver.wait(stream, side, event)
             _submit(self._rest, addresses, stream)
         return results
 
