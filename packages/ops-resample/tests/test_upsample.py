@@ -343,3 +343,22 @@ def test_a_repeated_call_heeds_strides_alignment_and_a_pending_sign(device):
     for x in aligned, shifted, torch._neg_view(aligned), memory[:-1].view(shape), aligned:
         expected = F.interpolate(x.resolve_neg(), scale_factor=2.0, mode="bilinear")
         torch.testing.assert_close(upsample(x, scale_factor=2.0), expected)
+
+
+def spread_out(shape, strides, device):
+    """Random entries in an allocation of gigabytes, whose other pages are never touched."""
+    x = torch.empty_strided(shape, strides, dtype=torch.float16, device=device)
+    return x.copy_(random_tensor(shape, x.dtype, device))
+
+
+def test_a_row_stride_that_fits_32_bits_only_in_vectors(device):
+    upsample = registry.get("upsample_bilinear2d", impl="ops-resample")
+    x = spread_out((1, 8, 2, 4), (2**32 + 64, 1, 2**31 + 32, 8), device)
+    assert_same(upsample(x, scale_factor=2), upsample(x.contiguous(), scale_factor=2))
+
+
+def test_a_window_that_spans_over_2_to_the_31_entries(device):
+    backward = registry.get("upsample_nearest2d_backward", impl="ops-resample")
+    grad = spread_out((1, 1, 2, 3), (1, 1, 1, 2**30), device)
+    sizes = (1, 1, 2, 1), (2, 3)
+    assert_same(backward(grad, *sizes), backward(grad.contiguous(), *sizes))

@@ -63,7 +63,7 @@ def _upsample(
     if depth is not None:
         offset += locate(here.layer, depth, LINEAR, FLOAT)[0] * depth.stride
     offset = offset * UNIT + lane % UNIT
-    to_right, down = width.stride * UNIT, height.stride * UNIT
+    to_right, down = gl.cast(width.stride, INDEX) * UNIT, gl.cast(height.stride, INDEX) * UNIT
 
     if walk.own_row is not None:
         top, downward = locate(here.first, height, LINEAR, FLOAT)

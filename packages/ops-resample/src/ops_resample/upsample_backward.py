@@ -95,18 +95,23 @@ def _weights(
 
 @gluon.jit
 def _weighted_sum(
-    start: gl.tensor, weights: gl.tuple, depth: Mapping | None, width: Mapping, window: Window
+    start: gl.tensor,
+    weights: gl.tuple,
+    depth: Mapping | None,
+    width: Mapping,
+    window: Window,
+    INDEX: gl.constexpr,
 ) -> gl.tensor:
     LANES: gl.constexpr = start.shape[2]
     total = 0.0
     for deep in gl.static_range(window.layers):
         for wide in gl.static_range(window.columns):
             weight = weights[deep * window.columns + wide]
-            source = start + width.stride * (wide * window.threads * LANES)
+            source = start + gl.cast(width.stride, INDEX) * (wide * window.threads * LANES)
             term = widen(gl.load(source, weight != 0, 0.0)) * weight
             total = term if deep + wide == 0 else total + term
         if depth is not None:
-            start += depth.stride * LANES
+            start += gl.cast(depth.stride, INDEX) * LANES
     return total
 
 
@@ -167,7 +172,7 @@ def _gather(
                 ahead = gl.minimum(reader + step + AHEAD, end - 1)
                 prefetch(grad + (offset + ahead * height.stride) * LANES)
             down = (gl.minimum(reader + step, end - 1) * height.stride).to(gl.int64) * LANES
-            sums = sums + (_weighted_sum(source + down, weights, depth, width, window),)
+            sums = sums + (_weighted_sum(source + down, weights, depth, width, window, INDEX),)
         for step in gl.static_range(ROWS):
             if reader < end:
                 total = sums[step]
@@ -185,8 +190,8 @@ def _gather(
                             LINEAR,
                             FLOAT,
                         )
-                        start = (far + reader * height.stride) * LANES + lane
-                        total += _weighted_sum(grad + start, far_weights, depth, width, window)
+                        start = grad + ((far + reader * height.stride) * LANES + lane)
+                        total += _weighted_sum(start, far_weights, depth, width, window, INDEX)
                 top, downward = locate(reader, height, LINEAR, FLOAT)
                 row, upper, lower = _finish_rows(target, walk, here, row, top, upper, lower)
                 upper += (1 - downward) * total

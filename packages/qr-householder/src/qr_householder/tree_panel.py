@@ -71,7 +71,7 @@ def _factor_leaf(
         store(
             stack, matrix, row, column, load(panel, matrix, row, column, row < _PANEL), row < _PANEL
         )
-    own = _PANEL + leaf * FLAT[1] + row
+    own = _PANEL + leaf.to(panel.rows.dtype) * FLAT[1] + row
     a = load(panel, matrix, own, column)
     a, tau, _ = factor_in_registers(a, panel.columns, None, SHAPE, LANES, WARPS)
     store_taus(taus, gl.program_id(0), tau, True)
@@ -101,7 +101,7 @@ def _expand_leaf(
         store(
             panel, matrix, row, column, load(stack, matrix, row, column, row < _PANEL), row < _PANEL
         )
-    own = _PANEL + leaf * ROWS + row
+    own = _PANEL + leaf.to(panel.rows.dtype) * ROWS + row
     tail = reflect_items(
         load(stack, matrix, (1 + leaf) * _PANEL + row, column, row < _PANEL),
         address(panel, matrix, own, 0),
