@@ -151,6 +151,14 @@ def test_selection_on_an_h100(op, dtype, n, winner):
     assert len(explanation.reasons) == 3
 
 
+def test_the_limit_of_the_band_does_not_bind_a_complex_matrix():
+    def winner(dtype):
+        problem = Problem((10000, 10000), dtype, Hardware("cuda", 86, 24))
+        return select(installed(), "eigh", problem, None).winner
+
+    assert (winner(torch.float32), winner(torch.complex64)) == ("eigh-cusolver", "eigh-twostage")
+
+
 def test_speed_alone_does_not_make_eigh_ex_wait():
     problem = Problem((6144, 6144), torch.complex128, Hardware("cuda", 90, 132))
     winners = [select(installed(), op, problem, None).winner for op in ("eigh", "eigh_ex")]

@@ -19,12 +19,12 @@ _LARGEST_COMPLEX = 16384
 def _can_run(problem: Problem) -> str | None:
     if reason := needs_products(problem._replace(dtype=problem.dtype.to_real())):
         return reason
-    if problem.dtype.is_complex and problem.shape[-1] > _LARGEST_COMPLEX:
-        return f"holds a complex column in one SM, so n must be at most {_LARGEST_COMPLEX}"
-    largest = BAND * Tuning(problem.hardware, problem.dtype.to_real()).resident_positions
-    if problem.shape[-1] > largest:
-        return f"holds the band in registers, so on this GPU n must be at most {largest}"
-    return None
+    if problem.dtype.is_complex:
+        largest, why = _LARGEST_COMPLEX, "passes over a complex matrix once for each column, so"
+    else:
+        largest = BAND * Tuning(problem.hardware, problem.dtype).resident_positions
+        why = "holds the band in registers, so on this GPU"
+    return f"{why} n must be at most {largest}" if problem.shape[-1] > largest else None
 
 
 def _should_run(problem: Problem) -> str | None:
