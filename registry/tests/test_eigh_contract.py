@@ -67,6 +67,12 @@ def test_the_accuracy_checks_pass_lapack_and_fail_wrong_answers():
         assert_eigvalsh_accurate(A, values + 1e-4)
 
 
+def test_the_diagonals_imaginary_part_is_ignored():
+    Z = torch.tensor([[2, 1j], [-1j, 2]])
+    Z.diagonal().imag.fill_(torch.nan)
+    torch.testing.assert_close(registry.get("eigvalsh", impl="torch")(Z), torch.tensor([1.0, 3]))
+
+
 def test_results_are_no_views():
     assert not any(x._is_view() for x in registry.get("eigh_ex", impl="torch")(A))
 

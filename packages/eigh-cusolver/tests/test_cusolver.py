@@ -65,6 +65,14 @@ def test_a_matrix_of_equal_entries_is_reflected_and_back(slices, dtype):
     assert_eigh_accurate(A, *solver.solve(A, Request(True, 0, 40, True))[:2])
 
 
+@pytest.mark.parametrize("imaginary", [torch.nan, 1e30])
+def test_the_diagonals_imaginary_part_is_ignored(slices, imaginary):
+    A = torch.tensor([[2, 1j], [-1j, 2]])
+    A.diagonal().imag.fill_(imaginary)
+    values, _, _ = solver.solve(A, Request(True, 0, 2, True))
+    torch.testing.assert_close(values, torch.tensor([1.0, 3]))
+
+
 def test_results_are_no_views(slices):
     results = solver.solve(torch.eye(3), Request(True, 0, 3, True))
     assert not any(x._is_view() for x in results)

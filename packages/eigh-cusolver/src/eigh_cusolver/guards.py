@@ -13,7 +13,9 @@ _EXPONENT_BITS = {
 
 
 def dither(n: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    return (_kept_dither if n <= _LARGEST_KEPT else _new_dither)(n, dtype, device)
+    if n > _LARGEST_KEPT:
+        return _new_dither(n, dtype, device)
+    return _kept_dither(dtype, device)[:n, :n]
 
 
 def _new_dither(n: int, dtype: torch.dtype, device: torch.device) -> Tensor:
@@ -27,10 +29,10 @@ def _new_dither(n: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     return steps.tril_(-1).mul_(torch.finfo(dtype).eps / 2).add_(1).mT
 
 
-@functools.lru_cache(16)
-def _kept_dither(n: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """By way of the host, so that it is complete before another stream can see it."""
-    return _new_dither(n, dtype, device).cpu().to(device)
+@functools.cache
+def _kept_dither(dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Any stream may read it. So it is never freed, and is complete by way of the host."""
+    return _new_dither(_LARGEST_KEPT, dtype, device).cpu().to(device)
 
 
 def scale_of(a: Tensor) -> Tensor:

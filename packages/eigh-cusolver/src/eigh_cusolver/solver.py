@@ -49,6 +49,8 @@ def solve(A: Tensor, request: Request) -> EighEx:
         # In single precision cuSOLVER has up to 9 times LAPACK's error.
         rows = rows.to(torch.promote_types(A.dtype, torch.float64))
     rows = rows.resolve_conj().contiguous()
+    if A.is_complex():
+        rows.diagonal(0, 1, 2).imag.zero_()
     scale = scale_of(rows)
     rows.div_(scale).mul_(dither(n, scale.dtype, A.device)).nan_to_num_(0)
     is_biased = A.dtype.to_real() == torch.float64 and n >= _SHORTEST_BIASED

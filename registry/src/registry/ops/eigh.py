@@ -165,6 +165,10 @@ def offer_solver(
 def _torch_solve(A: Tensor, request: Request) -> EighEx:
     """Adds what torch lacks: the check for NaN and Inf, `info`, and subsets."""
     A = A if request.lower else A.mH
+    if A.is_complex():
+        # As in LAPACK, the diagonal's imaginary part counts for nothing.
+        on_diagonal = torch.eye(A.shape[-1], dtype=torch.bool, device=A.device)
+        A = A.real.to(A.dtype).where(on_diagonal, A)
     is_finite = A.isfinite()
     finite = ~(~is_finite).tril().flatten(-2).any(-1)
     # No `tril` here: torch's gradient belongs to both triangles.
