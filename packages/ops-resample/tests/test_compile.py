@@ -29,6 +29,7 @@ def meta(shape, dtype, channels_last=False):
         ("sm_90", torch.float32, True, (2, 8, 16, 1), False, 2),
         ("sm_90", torch.float16, False, (2, 8, 4, 16, 3), False, 2),
         ("sm_90", torch.bfloat16, False, (2, 8, 4, 16, 16), False, 2),
+        ("sm_90", torch.float16, False, (1, 8, 2, 2**13, 2**13), True, 2),
         ("sm_100", torch.float16, False, (2, 8, 4, 16, 16), True, 3),
     ],
     ids=str,

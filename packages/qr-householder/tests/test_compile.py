@@ -38,6 +38,10 @@ def test_float64(gpu, shape):
     assert_compiles(batched_qr.plan(GPUS[gpu], shape, torch.float64, "reduced"))
 
 
+def test_a_float64_panel_of_over_2_to_the_31_rows():
+    assert_compiles(batched_geqrf.plan(GPUS["sm_90"], (1, 2**31 + 512, 1), torch.float64))
+
+
 @pytest.mark.parametrize(
     ("gpu", "m"), [*itertools.product(GPUS, [100, 250]), ("sm_86", 1000), ("sm_90", 1000)]
 )

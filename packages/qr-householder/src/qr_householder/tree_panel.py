@@ -52,6 +52,12 @@ def factor_tree_panel(
 
 
 @gluon.jit
+def _in_panel(leaf: gl.tensor, row: gl.tensor, rows: gl.tensor, ROWS: gl.constexpr) -> gl.tensor:
+    """Where a leaf's row lies. The panel's `rows` may need 64 bits."""
+    return _PANEL + leaf.to(rows.dtype) * ROWS + row
+
+
+@gluon.jit
 def _factor_leaf(
     panel: Matrices,
     stack: Matrices,
@@ -71,7 +77,7 @@ def _factor_leaf(
         store(
             stack, matrix, row, column, load(panel, matrix, row, column, row < _PANEL), row < _PANEL
         )
-    own = _PANEL + leaf.to(panel.rows.dtype) * FLAT[1] + row
+    own = _in_panel(leaf, row, panel.rows, FLAT[1])
     a = load(panel, matrix, own, column)
     a, tau, _ = factor_in_registers(a, panel.columns, None, SHAPE, LANES, WARPS)
     store_taus(taus, gl.program_id(0), tau, True)
@@ -101,7 +107,7 @@ def _expand_leaf(
         store(
             panel, matrix, row, column, load(stack, matrix, row, column, row < _PANEL), row < _PANEL
         )
-    own = _PANEL + leaf.to(panel.rows.dtype) * ROWS + row
+    own = _in_panel(leaf, row, panel.rows, ROWS)
     tail = reflect_items(
         load(stack, matrix, (1 + leaf) * _PANEL + row, column, row < _PANEL),
         address(panel, matrix, own, 0),
