@@ -1,5 +1,4 @@
 """Batched Householder QR. Call it as `registry.get("geqrf")`.
 
-The building blocks are in `panel`, `t_factor`, `block_reflector` and `product`. They import Triton,
-so they are not imported here.
+Its modules are building blocks for other plugins too. They import Triton, so none is imported here.
 """
