@@ -26,6 +26,12 @@ def coalesced(shape: tuple[int, ...], fastest: int, warps: int) -> object:
 
 
 @gluon.constexpr_function
+def interleaved(lanes: tuple[int, ...], warps: tuple[int, ...]) -> object:
+    """A layout that deals each of five axes out to this many lanes and warps, entry by entry."""
+    return gl.BlockedLayout([1] * 5, list(lanes), list(warps), [4, 3, 2, 1, 0])
+
+
+@gluon.constexpr_function
 def _line_layout(layout: object, rank: int, axis: int) -> object:
     for other in reversed(range(rank)):
         if other != axis:

@@ -16,17 +16,12 @@ from triton.experimental.gluon import language as gl
 
 from registry.floats import epsilon, exponent_of, power_of_two
 from registry.parts import choose, conjugate, minus_product, only, scaled, times
-from registry.registers import indices, pick, reshape_to
+from registry.registers import indices, interleaved, pick, reshape_to
 
 # Convergence is quadratic, and takes about 6 sweeps in float32.
 _MOST_SWEEPS = gl.constexpr(50)
 _ROWS = gl.constexpr(1)
 _COLUMNS = gl.constexpr(3)
-
-
-@gluon.constexpr_function
-def _layout(lanes: tuple[int, ...], warps: tuple[int, ...]) -> object:
-    return gl.BlockedLayout([1] * 5, list(lanes), list(warps), [4, 3, 2, 1, 0])
 
 
 @gluon.jit
@@ -206,7 +201,7 @@ def diagonalise(
     not computed. Nor are the rows and columns from `USED` on, which must be zero.
     """
     OUTER: gl.constexpr = square[0].type.layout
-    LAYOUT: gl.constexpr = _layout(LANES, WARPS)
+    LAYOUT: gl.constexpr = interleaved(LANES, WARPS)
     DTYPE: gl.constexpr = square[0].dtype
     SIZE: gl.constexpr = square[0].shape[1]
     SHAPE: gl.constexpr = (square[0].shape[0], SIZE // 2, 2, SIZE // 2, 2)

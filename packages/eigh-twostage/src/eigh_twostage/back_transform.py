@@ -6,8 +6,6 @@ sweeps from last to first, and within a group from top to bottom. The cache boun
 groups go down together, one a block behind the other.
 """
 
-from dataclasses import replace
-
 import triton
 import triton.language as tl
 from triton.experimental import gluon
@@ -69,8 +67,7 @@ def undo_chase(plan: Plan, tiles: Matrices, vectors: Matrices, tuning: Tuning) -
 def undo_band_reduction(
     plan: Plan, blocks: list[BlockReflector], vectors: Matrices, tuning: Tuning
 ) -> None:
-    # One product instead of three would cost the vectors their orthogonality.
-    apply_blocks(plan, blocks, vectors.block(BAND, 0), replace(tuning.qr, fast=False))
+    apply_blocks(plan, blocks, vectors.block(BAND, 0), tuning.qr)
 
 
 @triton.jit

@@ -14,7 +14,7 @@ from eigh_twostage.bulge_chase import chase
 from eigh_twostage.direct import tridiagonalise, undo_tridiagonalisation
 from eigh_twostage.divide_conquer import divide_and_conquer
 from eigh_twostage.normalise import SCALING_ROWS, normalise
-from eigh_twostage.streamed import Reflectors, planes, reduce_streamed, undo_streamed
+from eigh_twostage.streamed import Reflectors, allocate_parts, reduce_streamed, undo_streamed
 from eigh_twostage.tuning import BAND, LARGEST_DIRECT, Tuning
 from qr_householder.reflector_blocks import allocate_blocks
 from registry import Hardware
@@ -106,7 +106,7 @@ def _streamed(work: _Work, vectors: Matrices | None) -> Iterator[str]:
     padded = tile * triton.cdiv(n, tile)
     reflectors = Reflectors.allocate(plan, batch, n, bool(vectors), tuning)
     with plan.scope():
-        a = planes(plan, batch, padded, padded, tuning)
+        a = allocate_parts(plan, batch, padded, padded, tuning)
         work.normalise_into(a, 0)
         yield "normalise"
         reduce_streamed(plan, a, work.tridiagonal, reflectors, tuning)

@@ -57,7 +57,6 @@ class Tuning:
     def qr(self) -> QRTuning:
         return replace(
             QRTuning.of(self.hardware, self.dtype, "full", 0),
-            fast=self.fast,
             block=self.block,
             tallest_tile=self.tallest_tile,
             longest_chunk=self.longest_chunk,

@@ -14,6 +14,7 @@ from ops_reduce.moments import Results, Slices, measure, merge
 from registry.launch import Plan
 from registry.launch.arguments import VECTOR_BYTES
 from registry.launch.strided import Indexing, Planned, Strided, float64_bits, result
+from registry.ops.reductions import reduced_shape
 from registry.records import ByLayout
 
 _MERGE_WARPS = 8
@@ -76,7 +77,7 @@ def plan_variance(
     keepdim: bool,
     tuning: Tuning,
 ) -> list[Strided]:
-    shape = [1 if d in dims else n for d, n in enumerate(x.shape) if keepdim or d not in dims]
+    shape = reduced_shape(x.shape, dims, keepdim)
     outputs = [result(plan, shape, x.data.dtype) for _ in range(2 if op == "var_mean" else 1)]
     if not x.numel:
         return outputs

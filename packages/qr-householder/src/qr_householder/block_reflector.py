@@ -22,7 +22,7 @@ from qr_householder.product import (
 )
 from qr_householder.tuning import PANEL, SPLIT, Stream, Tuning
 from registry.launch import Matrices, Plan
-from registry.launch.arguments import VECTOR_BYTES
+from registry.launch.arguments import in_whole_vectors
 from registry.launch.device import address, follow_previous, load, store
 
 
@@ -45,11 +45,8 @@ class BlockReflector(NamedTuple):
 
     def cut(self, rows: int, width: int) -> "BlockReflector":
         """Room for a smaller one, in the same memory."""
-        padded, vector = (
-            triton.cdiv(width, PANEL) * PANEL,
-            VECTOR_BYTES // self.v.data.dtype.itemsize,
-        )
-        v = self.v.block(0, 0, triton.cdiv(rows, vector) * vector, width)
+        padded = triton.cdiv(width, PANEL) * PANEL
+        v = self.v.block(0, 0, in_whole_vectors(rows, self.v.data.dtype), width)
         return BlockReflector(v, self.t.block(0, 0, padded, padded))
 
     def panel(self, first: int) -> "BlockReflector":

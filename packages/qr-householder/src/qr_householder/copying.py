@@ -6,7 +6,7 @@ import triton.language as tl
 
 from qr_householder.tuning import Tuning
 from registry.launch import Matrices, Plan
-from registry.launch.arguments import VECTOR_BYTES
+from registry.launch.arguments import in_whole_vectors
 from registry.launch.device import follow_previous, load, store
 
 
@@ -36,8 +36,7 @@ def aligned_rows(rows: int, dtype: torch.dtype, reflectors: int, tuning: Tuning)
     # The copy takes the input's share of the workspace, so V must fit in the rest.
     if rows * min(reflectors, 2 * tuning.widest_block) * dtype.itemsize > 2**25:
         return rows
-    vector = VECTOR_BYTES // dtype.itemsize
-    return triton.cdiv(rows, vector) * vector
+    return in_whole_vectors(rows, dtype)
 
 
 def with_aligned_columns(plan: Plan, target: Matrices, reflectors: int, tuning: Tuning) -> Matrices:

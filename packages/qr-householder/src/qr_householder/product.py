@@ -20,7 +20,7 @@ import triton.language as tl
 from qr_householder.tuning import SPLIT
 from registry.floats import exponent_of, power_of_two
 from registry.launch import Matrices, Plan
-from registry.launch.arguments import VECTOR_BYTES
+from registry.launch.arguments import in_whole_vectors
 from registry.launch.device import load, store
 
 BOUNDED_SCALE = tl.constexpr(2.0**13)
@@ -35,8 +35,7 @@ def allocate_operands(
     plan: Plan, batch: int, rows: int, columns: int, dtype: torch.dtype = SPLIT
 ) -> Matrices:
     """The rows are rounded up, so that columns can be read in vectors."""
-    vector = VECTOR_BYTES // dtype.itemsize
-    return plan.allocate(dtype, planes(dtype) * batch, triton.cdiv(rows, vector) * vector, columns)
+    return plan.allocate(dtype, planes(dtype) * batch, in_whole_vectors(rows, dtype), columns)
 
 
 @triton.constexpr_function

@@ -21,7 +21,7 @@ from qr_householder.tuning import Tile
 from registry.floats import exponent_of, power_of_two
 from registry.launch import Matrices, Plan
 from registry.launch.device import follow_previous, load, store
-from registry.registers import coalesced, entry, indices, pick, reshape_to
+from registry.registers import coalesced, entry, indices, interleaved, pick, reshape_to
 
 
 def factor_tile(
@@ -53,11 +53,6 @@ def factor_tile(
             SOURCE_AXIS=1 if source.row_stride == 1 else 2,
             **tile.parameters,
         )
-
-
-@gluon.constexpr_function
-def _layout(lanes: tuple[int, ...], warps: tuple[int, ...]) -> object:
-    return gl.BlockedLayout([1] * 5, list(lanes), list(warps), [4, 3, 2, 1, 0])
 
 
 @gluon.constexpr_function
@@ -162,7 +157,7 @@ def factor_in_registers(
     WARPS: gl.constexpr,
 ) -> gl.tuple:
     """A (matrix, row, column) tile in LAPACK's format, its taus, and 1 / pivot for each column."""
-    LAYOUT: gl.constexpr = _layout(LANES, WARPS)
+    LAYOUT: gl.constexpr = interleaved(LANES, WARPS)
     a = reshape_to(flat, SHAPE, LAYOUT)
     # Scaling a column by a power of two scales that column of R and changes nothing else.
     exponent = exponent_of(gl.max(gl.max(gl.abs(a), 1, keep_dims=True), 2, keep_dims=True))

@@ -8,6 +8,11 @@ import torch
 VECTOR_BYTES = 16
 
 
+def in_whole_vectors(entries: int, dtype: torch.dtype) -> int:
+    """Rounds a count of entries up."""
+    return entries + -entries % (VECTOR_BYTES // dtype.itemsize)
+
+
 @dataclass(frozen=True, slots=True)
 class Pointer:
     """A place in one of the buffers that a plan is run on."""

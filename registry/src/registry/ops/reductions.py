@@ -91,7 +91,7 @@ def _variance_backward(
         return torch.zeros_like(x)
     count = math.prod(x.shape[dim] for dim in dims)
     freedom = count - forward.options["correction"]
-    kept = [1 if dim in dims else size for dim, size in enumerate(x.shape)]
+    kept = reduced_shape(x.shape, dims, keepdim=True)
     # In 16 bits, a gradient divided by the count could vanish before it meets its deviation.
     wide = torch.promote_types(x.dtype, torch.float32)
     terms = []
@@ -109,10 +109,14 @@ def _variance_backward(
     return functools.reduce(torch.add, terms).to(x.dtype)
 
 
+def reduced_shape(shape: Sequence[int], dims: tuple[int, ...], keepdim: bool) -> list[int]:
+    return [1 if d in dims else n for d, n in enumerate(shape) if keepdim or d not in dims]
+
+
 def _empty_variance(
     op: str, x: Tensor, dims: tuple[int, ...], correction: float, keepdim: bool
 ) -> Any:
-    shape = [1 if d in dims else n for d, n in enumerate(x.shape) if keepdim or d not in dims]
+    shape = reduced_shape(x.shape, dims, keepdim)
     spread = x.new_empty(shape, dtype=x.dtype.to_real())
     return (spread, x.new_empty(shape)) if op == "var_mean" else spread
 

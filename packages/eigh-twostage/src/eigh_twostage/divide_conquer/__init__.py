@@ -11,10 +11,11 @@ holds only its own block's rows.
 
 import triton
 
-from eigh_twostage.divide_conquer.deflation import deflate, sort
+from eigh_twostage.divide_conquer.deflation import deflate
 from eigh_twostage.divide_conquer.leaves import solve_leaves
 from eigh_twostage.divide_conquer.merge import merge_vectors
 from eigh_twostage.divide_conquer.secular import find_roots, recompute_z, scale_vectors
+from eigh_twostage.divide_conquer.sorting import sort
 from eigh_twostage.divide_conquer.table import COLUMNS, OWN
 from eigh_twostage.tuning import Tuning
 from qr_householder.product import allocate_operands

@@ -4,19 +4,12 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from eigh_twostage.divide_conquer import table as field
+from eigh_twostage.divide_conquer.sorting import precedes
 from eigh_twostage.divide_conquer.table import locate, total
-from eigh_twostage.normalise import restore
 from qr_householder.product import load_operand, value_of
 from registry.floats import epsilon, exponent_of, power_of_two
 from registry.launch import Matrices
 from registry.launch.device import follow_previous, load, store
-
-
-@gluon.jit
-def _precedes(
-    other_value: gl.tensor, other: gl.tensor, value: gl.tensor, own: gl.tensor
-) -> gl.tensor:
-    return (other_value < value) | ((other_value == value) & (other < own))
 
 
 @gluon.jit
@@ -59,7 +52,7 @@ def deflate(
         other = first + others
         other_kept = strength * gl.abs(_load_z(halves, matrix, start, other)) > NEGLIGIBLE
         other_key = gl.where(other_kept, load(poles, matrix, start + other, 0), float("inf"))
-        rank += _precedes(other_key, other, key, own).to(gl.int32)
+        rank += precedes(other_key, other, key, own).to(gl.int32)
         kept += other_kept.to(gl.int32)
     rank = total(rank)
 
@@ -75,31 +68,3 @@ def deflate(
     store(table, matrix, start + own, field.KEPT, total(kept), own == 0)
     store(table, matrix, start + own, field.SCALE, power_of_two(exponent, tear.dtype), own == 0)
     store(table, matrix, start + own, field.TOTAL_WEIGHT, 2 * strength, own == 0)
-
-
-@gluon.jit
-def sort(
-    table: Matrices,
-    n: gl.tensor,
-    size: gl.tensor,
-    roots: Matrices,
-    scaling: Matrices,
-    info: Matrices,
-    values: Matrices,
-    first_wanted: gl.tensor,
-    CHAINED: gl.constexpr,
-) -> None:
-    """Writes the wanted roots of the last merge in order, and notes which root each one is."""
-    follow_previous(CHAINED)
-    matrix, _, _, own, others = locate(n, size, 4)
-    root = load(roots, matrix, own, 0)
-    rank = gl.zeros_like(own + others)
-    for first in range(0, n, others.numel):
-        other = first + others
-        rank += (_precedes(load(roots, matrix, other, 0), other, root, own) & (other < n)).to(
-            gl.int32
-        )
-    place = total(rank) - first_wanted
-    wanted = (own < n) & (place >= 0)
-    store(values, matrix, place, 0, restore(root, scaling, info, matrix), wanted)
-    store(table, matrix, place, field.CHOSEN_ROOT, own, wanted)

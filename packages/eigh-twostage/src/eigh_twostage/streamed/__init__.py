@@ -6,6 +6,6 @@ subdiagonal, which a diagonal matrix of phases makes real: A = Q D T D* Q*.
 """
 
 from eigh_twostage.streamed.expansion import undo_streamed
-from eigh_twostage.streamed.reduction import Reflectors, planes, reduce_streamed
+from eigh_twostage.streamed.reduction import Reflectors, allocate_parts, reduce_streamed
 
-__all__ = ["Reflectors", "planes", "reduce_streamed", "undo_streamed"]
+__all__ = ["Reflectors", "allocate_parts", "reduce_streamed", "undo_streamed"]

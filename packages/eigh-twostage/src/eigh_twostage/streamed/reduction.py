@@ -32,10 +32,12 @@ class Reflectors(NamedTuple):
     def allocate(cls, plan: Plan, batch: int, n: int, keep: bool, tuning: Tuning) -> "Reflectors":
         v = plan.allocate(tuning.dtype, batch, 2 * n, 2 * n) if keep else None
         tau = plan.allocate(tuning.dtype, batch, 2 * n, 1)
-        return cls(v, tau, planes(plan, batch, n, 1, tuning))
+        return cls(v, tau, allocate_parts(plan, batch, n, 1, tuning))
 
 
-def planes(plan: Plan, batch: int, rows: int, columns: int, tuning: Tuning) -> tuple[Matrices, ...]:
+def allocate_parts(
+    plan: Plan, batch: int, rows: int, columns: int, tuning: Tuning
+) -> tuple[Matrices, ...]:
     """Complex matrices whose parts lie apart, so that each can be read in vectors."""
     return tuple(plan.allocate(tuning.dtype, batch, rows, columns) for _ in range(2))
 
@@ -52,7 +54,7 @@ def reduce_streamed(
     tile, fused = tuning.streamed_tile(n), tuning.first_fused(batch, n)
     tiles, results = size // tile, (tridiagonal, *reflectors)
     with plan.scope():
-        table = planes(plan, batch, size, SHARES.value + tiles + 1, tuning)
+        table = allocate_parts(plan, batch, size, SHARES.value + tiles + 1, tuning)
         sums = plan.allocate(tuning.dtype, batch, tiles * (tiles + 1), SUM_COLUMNS)
         rows = tuning.step_rows(batch, n)
         for k in range(fused and min(fused + 1, n)):
