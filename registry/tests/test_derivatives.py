@@ -54,6 +54,14 @@ def test_every_way_to_a_hessian_agrees(opaque, sample):
         torch.testing.assert_close(second(x), expected)
 
 
+def test_trace_has_a_hessian_under_torchs_older_vmap(opaque):
+    def second(trace):
+        options = {"vectorize": True, "outer_jacobian_strategy": "forward-mode"}
+        return torch.autograd.functional.hessian(lambda x: trace(x).sin(), torch.eye(3), **options)
+
+    torch.testing.assert_close(second(registry.get("trace", impl="opaque")), second(torch.trace))
+
+
 @pytest.mark.parametrize("sample", [s for s in SAMPLES if s.op != "unique"], ids=str)
 def test_vmap_folds_into_one_call(opaque, sample):
     function = sample.function("opaque")

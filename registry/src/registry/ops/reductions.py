@@ -35,7 +35,7 @@ def _bind_trace(input: Tensor) -> tuple[Tensor, Options]:
 
 def _trace_backward(forward: Forward, gradient: Tensor) -> Tensor:
     result = gradient.new_zeros(forward.shape)
-    result.diagonal().copy_(gradient)
+    result.diagonal().add_(gradient)
     return result
 
 
