@@ -86,6 +86,14 @@ def test_reflectors_that_geqrf_would_not_make(tuned, device, route, weight):
     assert_as_accurate_as_lapack(ours, torch.linalg.householder_product, A, tau)
 
 
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_huge_vector_with_a_tau_of_zero_changes_nothing(tuned, device, route):
+    packed, tau = torch.geqrf(matrices("gaussian", 80, 72, device=device))
+    packed[..., 50:53], tau[..., 50:53] = 1e20, 0
+    ours = tuned("householder_product", **ROUTES[route])
+    assert_as_accurate_as_lapack(ours, torch.linalg.householder_product, packed, tau)
+
+
 def test_promises_for_strided_and_broadcast_inputs(device):
     packed, tau = torch.geqrf(matrices("gaussian", 6, 4, device=device))
     reflectors = packed.expand(3, 2, 6, 4), tau.expand(3, 2, 4)

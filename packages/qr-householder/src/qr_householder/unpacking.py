@@ -92,8 +92,9 @@ def _write_v(
     row, own = top + tl.arange(0, ROWS)[:, None], left + tl.arange(0, COLUMNS)[None, :]
     column = first + own
     values = load(packed, matrix, row, column, top + ROWS > first + left)
-    values = tl.where(row > column, values, (row == column).to(values.dtype))
     weight = load(tau, matrix, column, 0)
+    # Beside a tau of 0 anything may stand, and must not overflow V'V.
+    values = tl.where((row > column) & (weight != 0), values, (row == column).to(values.dtype))
     if peaks is not None:
         exponent = exponent_of(load(peaks, matrix, column, 0))
         values *= power_of_two(-tl.maximum(exponent, 0), tl.float32)
