@@ -129,3 +129,10 @@ def test_an_optimizers_power_iteration_stays_orthonormal(device):
 @pytest.mark.gpu
 def test_a_cuda_graph_captures_it(device):
     assert_captures(qr, matrices(["gaussian"] * 2, 1100, 200, device=device))
+
+
+@pytest.mark.xfail(raises=AssertionError, strict=True, reason="T and T V' need double precision")
+def test_reflectors_that_are_nearly_parallel(device):
+    identity = torch.eye(160, device=device)
+    A = identity.roll(-1, 0) + 0.05 * identity
+    assert_factors_accurate(A, *qr(A))
