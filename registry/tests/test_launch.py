@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -126,6 +128,19 @@ def test_an_interrupted_call_still_joins_its_side_stream(mock_driver, monkeypatc
         Replay(forked_plan(GPUS["sm_90"]), torch.device("cpu"))(torch.zeros(2, 4, 4))
     waiting = [call.args[0].value for call in mock_driver.cuStreamWaitEvent.call_args_list]
     assert waiting == [None, 7]
+
+
+def test_a_thread_can_compile_after_the_main_one_has_ended():
+    program = (
+        "import threading\n"
+        "from registry.launch import compiler\n"
+        "compiler._variant, compiler._compile = lambda launch, capability: launch, str.upper\n"
+        "def work():\n"
+        "    threading.main_thread().join()\n"
+        "    print(*compiler.compile_launches(['done'], 90))\n"
+        "threading.Thread(target=work).start()"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "DONE\n"
 
 
 def test_forks_do_not_nest():

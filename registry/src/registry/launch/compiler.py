@@ -61,7 +61,9 @@ def compile_launches(launches: Iterable[Launch], capability: int) -> list[Any]:
     missing = [variant for variant in dict.fromkeys(variants) if variant not in _compiled]
     if missing:
         with _without_collection(), ThreadPoolExecutor() as pool:
-            _compiled.update(zip(missing, pool.map(_compile, missing), strict=True))
+            # A pool takes no work from a thread that outlives the main one.
+            each = pool.map if threading.main_thread().is_alive() else map
+            _compiled.update(zip(missing, each(_compile, missing), strict=True))
     return [_compiled[variant] for variant in variants]
 
 
