@@ -40,3 +40,24 @@ def test_a_float_may_change_between_compiled_calls(function, dynamic):
 def test_the_jit_tracer_records_a_scale_factor_and_not_its_size():
     traced = torch.jit.trace(lambda x: nearest(x, scale_factor=2), x[..., :2, :2])
     assert torch.equal(traced(x), interpolate(x, scale_factor=2))
+
+
+def test_a_list_may_change_before_the_backward_pass(opaque):
+    A, subset = torch.tensor([1.0, 2, 3]).diag().requires_grad_(), [2, 2]
+    largest = registry.get("eigvalsh", impl="opaque")(A, subset_by_index=subset)
+    subset[:] = 0, 0
+    largest.sum().backward()
+    assert A.grad.diag().tolist() == [0, 0, 1]
+
+
+def test_options_that_compare_equal_keep_their_types(install):
+    install(
+        "scaling",
+        """
+        @hookimpl
+        def kernel_implementations():
+            return [Op("scale", lambda x, by: (x, (("by", by),)), torch.mul, takes_options=True)]
+        """,
+    )
+    dtypes = [registry.get("scale")(torch.arange(3), by).dtype for by in (2, 2.0, 2)]
+    assert dtypes == [torch.int64, torch.float32, torch.int64]

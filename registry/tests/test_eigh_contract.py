@@ -21,7 +21,9 @@ def test_bad_arguments_raise_what_torch_raises(arguments):
         registry.get("eigh")(*arguments)
 
 
-@pytest.mark.parametrize("subset", [(-1, 2), (3, 2), (0, 20), (1,), (1, 2, 3), 1])
+@pytest.mark.parametrize(
+    "subset", [(-1, 2), (3, 2), (0, 20), (1,), (1, 2, 3), 1, torch.tensor([1, 2])]
+)
 def test_a_bad_subset_is_refused(subset):
     with pytest.raises(ValueError, match="0 <= first <= last < 20"):
         registry.get("eigvalsh")(A, subset_by_index=subset)

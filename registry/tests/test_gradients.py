@@ -1,10 +1,12 @@
 """A call that needs a gradient gets the right one, or goes to torch, or raises."""
 
+import gc
 import weakref
 
 import pytest
 import torch
 from torch.autograd import forward_ad, gradcheck, gradgradcheck
+from torch.multiprocessing.reductions import StorageWeakRef
 
 import registry
 
@@ -143,3 +145,33 @@ def test_the_jit_tracer_gets_torch(x):
     torch.testing.assert_close(torch.jit.trace(lambda x: grow(x), x)(2 * x), grow(2 * x))
     with pytest.raises(RuntimeError, match=r"use torch\.export"):
         torch.jit.trace(lambda x: registry.get("grow", impl="kernel")(x), x)
+
+
+def test_a_tensor_in_a_list_keeps_its_gradient(install):
+    install(
+        "adding",
+        """
+        def add(x, terms):
+            return x + sum(terms)
+
+        @hookimpl
+        def kernel_implementations():
+            kernel = Implementation("add", "adding", lambda: torch.no_grad()(add))
+            return [Op("add", lambda x, terms: (x, ()), add), kernel]
+        """,
+    )
+    x, y = torch.ones(1), torch.ones(1, requires_grad=True)
+    assert registry.explain("add", x, [x]).winner == "adding"
+    assert torch.autograd.grad(registry.get("add")(x, [y, y]), y)[0] == 2
+    with pytest.raises(RuntimeError, match="tensors in a list"):
+        registry.get("add", impl="adding")(x, [y])
+
+
+def test_a_failure_in_forward_mode_frees_the_input(opaque):
+    A = torch.eye(3, requires_grad=True) * 1
+    storage = StorageWeakRef(A.untyped_storage())
+    with pytest.raises(NotImplementedError), forward_ad.dual_level():
+        registry.get("geqrf", impl="opaque")(forward_ad.make_dual(A, torch.eye(3)))
+    del A
+    gc.collect()
+    assert storage.expired()

@@ -1,6 +1,7 @@
 import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy
 import pytest
@@ -184,3 +185,15 @@ def test_a_model_that_holds_an_op_can_be_pickled(impl):
     model = torch.nn.Module()
     model.qr = registry.get("qr", impl=impl)
     assert pickle.loads(pickle.dumps(model, protocol=2)).qr is model.qr
+
+
+def test_a_name_with_a_dot_can_be_pickled(offer):
+    offer("acme", called="acme.qr")
+    function = registry.get("geqrf", impl="acme.qr")
+    assert pickle.loads(pickle.dumps(function)) is function
+
+
+def test_threads_that_ask_together_get_one_function(install):
+    install("slow", "import time\ntime.sleep(0.1)\nkernel_implementations = hookimpl(lambda: [])")
+    with ThreadPoolExecutor(4) as pool:
+        assert len(set(pool.map(registry.get, ["qr"] * 4))) == 1

@@ -27,6 +27,14 @@ class Call:
     def contract(self) -> Op:
         return self.router.contract
 
+    @property
+    def listed(self) -> list[Tensor]:
+        """The tensors that reach an implementation inside lists. No layer handles them."""
+        if self.contract.takes_options:
+            return []
+        lists = (value for value in self.values if isinstance(value, (list, tuple)))
+        return [x for entries in lists for x in entries if isinstance(x, Tensor)]
+
     def arguments(self, tensors: Sequence[Tensor]) -> Arguments:
         values = list(self.values)
         for slot, tensor in zip(self.slots, tensors, strict=True):
@@ -76,7 +84,10 @@ def split(
     router: Router, x: Tensor, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Call, list[Tensor]]:
     """Takes the tensors out of a call whose `bind` returned `x`."""
-    values = [*args, *kwargs.values()]
+    # The caller may change a list before the backward pass.
+    values: list[Any] = [
+        each[:] if type(each) is list else each for each in (*args, *kwargs.values())
+    ]
     slots = [slot for slot, value in enumerate(values) if isinstance(value, Tensor)]
     if len(slots) > 1:
         if kwargs:

@@ -27,6 +27,9 @@ from registry.selection import Explanation, select
 
 _NOT_PLAIN = b""
 _PICKLED = "@"
+# pickle takes a dot in a name for an attribute.
+_PICKLED_DOT = "/"
+_published: dict[Any, Callable[..., Any]] = {}
 
 
 def get(op: str, *, impl: str | None = None) -> Callable[..., Any]:
@@ -44,10 +47,10 @@ def explain(op: str, *args: Any, **kwargs: Any) -> Explanation:
     """What `get(op)(*args, **kwargs)` would run, and why."""
     contract = installed().op(op)
     x, options = contract.bind(*args, **kwargs)
-    _, tensors = split(router(op, None, ()), x, args, kwargs)
+    call, tensors = split(router(op, None, ()), x, args, kwargs)
     needs_gradient = are_differentiated(tensors)
     problem = Problem(tuple(x.shape), x.dtype, describe(x.device), options, needs_gradient)
-    return select(installed(), op, problem, why_unreadable(contract, tensors))
+    return select(installed(), op, problem, why_unreadable(call, tensors))
 
 
 def implementations(op: str | None = None) -> list[Implementation]:
@@ -106,15 +109,16 @@ def dispatcher(op: str, impl: str | None, preferred: tuple[str, ...]) -> Callabl
 
     # Dynamo limits the compilations of each code object, so the ops must not share one.
     call.__code__ = call.__code__.replace(co_name=op)
-    call.__name__, call.__qualname__ = op, f"{op}{_PICKLED}{impl or ''}"
+    call.__name__, call.__qualname__ = op, f"{op}{_PICKLED}{impl or ''}".replace(".", _PICKLED_DOT)
     signature = contract.bind if contract.takes_options else contract.fallback
     call.__wrapped__ = signature  # type: ignore[attr-defined]
-    return call
+    # Threads may get here together, and pickle needs them to agree on one function.
+    return _published.setdefault((op, impl, preferred), call)
 
 
 def __getattr__(name: str) -> Callable[..., Any]:
     """pickle looks a function up by its qualified name, so a model that holds one can be saved."""
-    op, marked, impl = name.partition(_PICKLED)
+    op, marked, impl = name.replace(_PICKLED_DOT, ".").partition(_PICKLED)
     if not marked:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return get(op, impl=impl or None)
@@ -125,3 +129,4 @@ def forget() -> None:
     for cache in installed, router, dispatcher:
         cache.cache_clear()
     prepared.clear()
+    _published.clear()

@@ -73,7 +73,7 @@ class Router:
 
         Those are marshalled, which is quick, takes lists, and tells `True` from 1 and `(2, 2)` from
         `(2.0, 2.0)`. It refuses all but plain data."""
-        self.choose = functools.lru_cache(CACHED_ROUTES)(self._choose)
+        self._chosen = functools.lru_cache(CACHED_ROUTES)(self._load)
 
     def route(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Tensor, Route]:
         """The deciding tensor and the route of a call that `run` could make."""
@@ -97,14 +97,28 @@ class Router:
 
     def checked_route(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Tensor, Route]:
         x, options = self.contract.bind(*args, **kwargs)
-        return x, self.choose(x.shape, x.dtype, x.device, options, False, None)
+        return x, self.choose(x, options)
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Computes on tensors that kernels can read, outside the autograd graph."""
         x, route = self.route(args, kwargs)
         return route.run(x, args, kwargs)
 
-    def _choose(
+    def choose(
+        self,
+        x: Tensor,
+        options: Options,
+        needs_gradient: bool = False,
+        unreadable: str | None = None,
+    ) -> Route:
+        function, name = self._chosen(
+            x.shape, x.dtype, x.device, options, needs_gradient, unreadable
+        )
+        # These stay out of the cache, which takes 2 and 2.0 for the same.
+        values = tuple([value for _, value in options]) if self.contract.takes_options else None
+        return Route(function, values, name)
+
+    def _load(
         self,
         shape: torch.Size,
         dtype: torch.dtype,
@@ -112,15 +126,14 @@ class Router:
         options: Options,
         needs_gradient: bool,
         unreadable: str | None,
-    ) -> Route:
+    ) -> tuple[Callable[..., Any], str]:
         # The tracer's sizes are fresh tensors, so each of its calls misses the caches.
         if torch._C._is_tracing():
             unreadable = "is invisible to torch.jit.trace; use torch.export"
         problem = Problem(tuple(shape), dtype, describe(device), options, needs_gradient)
         offer = self._offer(problem, unreadable)
         function = _bypassing_override(offer.load()) if self.impl == FALLBACK else offer.load()
-        values = tuple(value for _, value in options) if self.contract.takes_options else None
-        return Route(function, values, offer.name)
+        return function, offer.name
 
     def _offer(self, problem: Problem, unreadable: str | None) -> Implementation:
         op = self.contract.name

@@ -92,7 +92,12 @@ class _Kernel(torch.autograd.Function):
         with forward_ad._set_fwd_grad_enabled(True):
             primals = [unpack_dual(x).primal for x in ctx.saved_tensors]
             inputs, results = primals[: len(tangents)], primals[len(tangents) :]
-            return _transpose_backward(ctx.node, inputs, results, tangents)
+            try:
+                return _transpose_backward(ctx.node, inputs, results, tangents)
+            except BaseException:
+                # The results refer to their own node, and torch lets go of them only on success.
+                ctx.saved_for_forward = None
+                raise
 
 
 def _transpose_backward(

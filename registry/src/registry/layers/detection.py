@@ -13,7 +13,7 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
 from torch.compiler import is_exporting
 
-from registry.records import Op
+from registry.calls import Call
 
 transforms_active = torch._C._are_functorch_transforms_active
 dispatch_modes = torch._C._len_torch_dispatch_stack
@@ -80,8 +80,11 @@ def are_differentiated(tensors: Sequence[Tensor]) -> bool:
     return (backward and not _is_below_autograd()) or have_tangents(tensors)
 
 
-def why_unreadable(contract: Op, tensors: Sequence[Tensor]) -> str | None:
+def why_unreadable(call: Call, tensors: Sequence[Tensor]) -> str | None:
     """Why no plugin can be handed these tensors, even with every layer peeled off."""
+    contract, listed = call.contract, call.listed
+    if listed and are_differentiated(listed):
+        return "does not differentiate with respect to the tensors in a list"
     if tensors[1:] and not (contract.derivative and contract.derivative.every_tensor):
         if are_differentiated(tensors[1:]):
             return "differentiates only with respect to its first tensor"

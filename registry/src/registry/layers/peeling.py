@@ -33,7 +33,7 @@ def call_through_layers(router: Router, args: tuple[Any, ...], kwargs: dict[str,
     x, options = contract.bind(*args, **kwargs)
     bare = is_bare(x) if contract.takes_options else _all_bare(*args, *kwargs.values())
     if bare and not is_intercepted():
-        return router.choose(x.shape, x.dtype, x.device, options, False, None).run(x, args, kwargs)
+        return router.choose(x, options).run(x, args, kwargs)
     call, tensors = split(router, x, args, kwargs)
     distributed = any(map(is_dtensor, tensors))
     # Symbolic sizes, or a batch that is still to be folded in, put off the selection.
@@ -45,10 +45,10 @@ def call_through_layers(router: Router, args: tuple[Any, ...], kwargs: dict[str,
         return x.copy_(call.get_alike(contract.out_of_place)(*args, **kwargs))
     if distributed:
         return solve_where_they_lie(call, dict(options), tensors)
-    unreadable = why_unreadable(contract, tensors)
+    unreadable = why_unreadable(call, tensors)
     if deferred:
         return _select_later(call, options, tensors, needs_gradient, unreadable)
-    route = router.choose(x.shape, x.dtype, x.device, options, needs_gradient, unreadable)
+    route = router.choose(x, options, needs_gradient, unreadable)
     if not needs_gradient or route.name == FALLBACK:
         return route.run(x, args, kwargs)
     compute = functools.partial(_run_chosen, call, route)
@@ -56,8 +56,11 @@ def call_through_layers(router: Router, args: tuple[Any, ...], kwargs: dict[str,
 
 
 def _all_bare(*values: Any) -> bool:
-    for value in values:  # noqa: SIM110 (a generator would double the time)
-        if isinstance(value, Tensor) and not is_bare(value):
+    for value in values:
+        if isinstance(value, Tensor):
+            if not is_bare(value):
+                return False
+        elif isinstance(value, (list, tuple)) and not _all_bare(*value):
             return False
     return True
 

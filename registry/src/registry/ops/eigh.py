@@ -2,14 +2,14 @@
 
 import functools
 import operator
-from collections.abc import Callable, Sized
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from registry.ops import aten
-from registry.ops.arguments import integer
+from registry.ops.arguments import SEQUENCES, integer
 from registry.ops.deferred import Check, claim_deferral
 from registry.ops.derivatives.eigh import EIGH_DERIVATIVE, EIGVALSH_DERIVATIVE
 from registry.ops.matrices import MATRIX_BATCHING, check_factorisation, empty_matrices
@@ -132,7 +132,7 @@ def _bind(
         error = RuntimeError if isinstance(UPLO, str) else TypeError
         raise error(f"{op}: UPLO must be 'L' or 'U', not {UPLO!r}")
     if subset_by_index is not None:
-        given = subset_by_index if isinstance(subset_by_index, Sized) else ()
+        given = subset_by_index if isinstance(subset_by_index, SEQUENCES) else ()
         bounds = [integer(op, "subset_by_index", bound) for bound in given]
         if len(bounds) != 2 or not 0 <= bounds[0] <= bounds[1] < n:
             raise ValueError(
