@@ -41,7 +41,7 @@ def _bypassing_override(function: Callable[..., Any]) -> Callable[..., Any]:
     return bypassing
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Route:
     function: Callable[..., Any]
     values: tuple[Any, ...] | None
