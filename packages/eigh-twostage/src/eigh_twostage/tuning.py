@@ -55,6 +55,7 @@ class Tuning:
 
     @property
     def qr(self) -> QRTuning:
+        """Never fast: one product instead of three would cost the vectors their orthogonality."""
         return replace(
             QRTuning.of(self.hardware, self.dtype, "full", 0),
             block=self.block,
